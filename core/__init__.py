@@ -1,0 +1,43 @@
+"""Model-based offline reinforcement learning. Names load on first use, so that importing this costs nothing."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from leadline.data.dataset import Dataset as Dataset
+    from leadline.data.load import load_dataset as load_dataset
+    from leadline.errors import InputError as InputError
+    from leadline.scripts.collect import collect as collect
+    from leadline.scripts.demo import demo as demo
+    from leadline.scripts.dynamics import train_dynamics as train_dynamics
+    from leadline.scripts.evaluate import evaluate as evaluate
+    from leadline.scripts.inspect import inspect as inspect
+    from leadline.scripts.loading import load_dynamics as load_dynamics
+    from leadline.scripts.loading import load_policy as load_policy
+    from leadline.scripts.resume import resume as resume
+    from leadline.scripts.train import train as train
+
+_HOMES = {
+    "Dataset": "data.dataset",
+    "InputError": "errors",
+    "collect": "scripts.collect",
+    "demo": "scripts.demo",
+    "evaluate": "scripts.evaluate",
+    "inspect": "scripts.inspect",
+    "load_dataset": "data.load",
+    "load_dynamics": "scripts.loading",
+    "load_policy": "scripts.loading",
+    "resume": "scripts.resume",
+    "train": "scripts.train",
+    "train_dynamics": "scripts.dynamics",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'leadline' has no attribute {name!r}")
+    return getattr(import_module(f"leadline.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(_HOMES)

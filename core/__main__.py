@@ -1,0 +1,3 @@
+from leadline.scripts.cli import main
+
+raise SystemExit(main())

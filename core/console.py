@@ -1,0 +1,39 @@
+"""The terminal. Results go to standard output and everything else to standard error; users' text stays text."""
+
+import json
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+results = Console(markup=False, emoji=False, highlight=False)
+messages = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+
+def say(message: str) -> None:
+    messages.print(message, soft_wrap=True)
+
+
+def show(message: str) -> None:
+    results.print(message, soft_wrap=True)
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD)
+    for column, heading in enumerate(headings):
+        table.add_column(heading, justify="right" if column else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    results.print(table)
+
+
+def figure(value: float | None) -> str:
+    """A number to four significant digits or to the unit, whichever is finer; a dash for none."""
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def show_json(content: object) -> None:
+    print(json.dumps(content, indent=2, allow_nan=False))

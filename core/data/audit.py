@@ -1,0 +1,127 @@
+"""What a dataset holds, and what looks wrong with it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from leadline.data import episodes
+from leadline.data.columns import chunks
+from leadline.data.dataset import Dataset
+from leadline.data.scaling import Affine
+from leadline.data.schema import Array
+
+MOST_CITED = 10
+
+
+@dataclass(frozen=True)
+class Audit:
+    """Its fields are the keys of `leadline inspect --json`."""
+
+    rows: int
+    episodes: int
+    terminals: int
+    observation_dim: int
+    action_dim: int
+    """Action columns, so 1 if discrete."""
+    action_choices: list[int]
+    mean_return: float
+    lowest_return: float
+    highest_return: float
+    shortest_episode: int
+    longest_episode: int
+    unknown_next: int
+    """Rows whose next observation is not known, and which the dynamics therefore do not learn from."""
+    columns: list[dict[str, Any]]
+    constant_columns: list[str]
+    duplicate_rows: int
+    left_out: dict[str, int]
+    jumps: list[int]
+    """Rows, counted from 0, after which the state moves as if reset though no episode ends."""
+    env: str | None
+    warnings: list[str]
+
+
+def audit(data: Dataset) -> Audit:
+    schema, ends, returns = data.schema, data.ends, data.returns
+    observations = data.observations[:, : len(schema.observations)]
+    actions = data.actions.reshape(len(data), -1)
+    lengths = np.diff(episodes.starts_of(ends), append=len(data))
+    columns = [
+        *_describe(schema.observations, observations, "observation"),
+        *_describe(schema.actions, actions, "action"),
+        *_describe(["reward"], data.rewards[:, None], "reward"),
+    ]
+    for column in columns[: len(schema.observations)]:
+        column["role"] = "context" if column["name"] in schema.context else "observation"
+    constant = [column for column in columns if column["min"] == column["max"]]
+    repeats = _repeats(observations, actions, data.rewards[:, None])
+    jumps = episodes.jumps(observations, ends).tolist()
+
+    warnings = list(data.notes)
+    if data.left_out:
+        reasons = "; ".join(f"{count:,} for {reason}" for reason, count in data.left_out.items())
+        warnings.append(f"{sum(data.left_out.values()):,} rows were left out, and no step spans them: {reasons}.")
+    if stuck := [column["name"] for column in constant if column["role"] == "action"]:
+        warnings.append(f"These actions never change, so nothing can be learned about them: {', '.join(stuck)}.")
+    if np.ptp(data.rewards) == 0 and not data.terminals.any():
+        warnings.append("The reward never changes and no episode ends, so every policy is as good as any other.")
+    if jumps:
+        warnings.append(
+            f"The state jumps as if reset after {len(jumps):,} rows where no episode ends: "
+            f"{_cited(data, jumps)}. If those are episode ends, mark them."
+        )
+    if len(repeats) > len(data) / 100:
+        warnings.append(f"{len(repeats):,} rows repeat an earlier row exactly: {_cited(data, repeats.tolist())}.")
+    if fragments := int(np.sum(data.timeouts[ends] & (lengths < lengths.max() / 2))):
+        warnings.append(f"{fragments:,} of {len(lengths):,} episodes were cut short early; their returns are partial.")
+
+    return Audit(
+        rows=len(data),
+        episodes=len(returns),
+        terminals=int(data.terminals.sum()),
+        observation_dim=data.observations.shape[1],
+        action_dim=actions.shape[1],
+        action_choices=list(schema.choices),
+        mean_return=float(returns.mean()),
+        lowest_return=float(returns.min()),
+        highest_return=float(returns.max()),
+        shortest_episode=int(lengths.min()),
+        longest_episode=int(lengths.max()),
+        unknown_next=int(np.count_nonzero(~data.next_known)),
+        columns=columns,
+        constant_columns=[column["name"] for column in constant],
+        duplicate_rows=len(repeats),
+        left_out=data.left_out,
+        jumps=jumps,
+        env=data.env,
+        warnings=warnings,
+    )
+
+
+def _describe(names: Sequence[str], values: Array, role: str) -> list[dict[str, Any]]:
+    spread = Affine.standardising(len(values), values.__getitem__)
+    figures = np.stack([values.min(0), values.max(0), spread.shift, spread.scale], 1).tolist()
+    return [
+        {"name": name, "role": role, "min": low, "max": high, "mean": mean, "std": std}
+        for name, (low, high, mean, std) in zip(names, figures, strict=True)
+    ]
+
+
+def _repeats(*matrices: Array) -> Array:
+    """The rows whose bits equal an earlier row's, by a 64-bit hash."""
+    rng, hashes = np.random.default_rng(0), np.zeros(len(matrices[0]), np.uint64)
+    for matrix in matrices:
+        odd = rng.integers(2**63, size=matrix.shape[1], dtype=np.uint64) * np.uint64(2) + np.uint64(1)
+        for chunk in chunks(len(matrix)):
+            bits = matrix[chunk].astype(np.float64).view(np.uint64)
+            hashes[chunk] += (bits ^ (bits >> np.uint64(32))) @ odd
+    if np.diff(np.sort(hashes)).all():
+        return np.zeros(0, int)
+    order = np.argsort(hashes, kind="stable")
+    return np.sort(order[1:][np.diff(hashes[order]) == 0])
+
+
+def _cited(data: Dataset, rows: list[int]) -> str:
+    return ", ".join(data.cite(rows[:MOST_CITED])) + (" and more" if len(rows) > MOST_CITED else "")

@@ -1,0 +1,112 @@
+"""Where episodes end, and which rows' next observations can be believed."""
+
+import numpy as np
+
+from leadline.data.columns import chunks
+from leadline.data.scaling import Affine
+from leadline.data.schema import Array
+
+_SAMPLE_ROWS = 20_000
+_USUAL_LIMITS = (1000, 999, 700, 600, 500, 300, 280, 200, 150, 100, 50)
+
+
+def evenly(rows: Array, most: int = _SAMPLE_ROWS) -> Array:
+    """At most `most` of `rows`, evenly spread."""
+    return np.asarray(rows[np.linspace(0, len(rows) - 1, min(len(rows), most)).astype(int)])
+
+
+def continues(observations: Array, next_observations: Array) -> Array:
+    """Whether each row's next observation is, up to rounding, the observation of the row after it."""
+    sample = observations[evenly(np.arange(len(observations)))]
+    coarsest = min(observations.dtype, next_observations.dtype, key=lambda dtype: dtype.itemsize)
+    tolerance = 1e-4 * sample.std(0, dtype=np.float64) + np.spacing(np.abs(sample).max(0).astype(coarsest))
+    same = np.zeros(len(observations), bool)
+    for chunk in chunks(len(observations) - 1):
+        same[chunk] = (np.abs(next_observations[chunk] - observations[1:][chunk]) <= tolerance).all(1)
+    return same
+
+
+class JumpSize:
+    """How far a step moves, in units of the spread of ordinary steps."""
+
+    def __init__(self, observations: Array, next_observations: Array, ordinary: Array) -> None:
+        self.observations, self.next_observations = observations, next_observations
+        sample = evenly(ordinary)
+        self.scale = Affine.of(next_observations[sample] - observations[sample])
+        self.rare, self.unusual = np.quantile(self(sample), [0.97, 0.999])
+
+    def __call__(self, rows: Array) -> Array:
+        steps = self.scale.apply(self.next_observations[rows] - self.observations[rows])
+        return np.asarray(np.sqrt(np.einsum("ij,ij->i", steps, steps)))
+
+
+def believable(
+    observations: Array, next_observations: Array, joined: Array, terminals: Array, timeouts: Array
+) -> Array:
+    """Which stored next observations are real. Many writers store the following reset on an episode's last row.
+
+    A reset shows either by being the next row's observation (`joined`) or, where episodes were sampled or
+    reordered, by lying further away than any ordinary step goes. That is a habit of the writer and not of the row,
+    so all terminal rows are judged together, and so are all timeouts.
+    """
+    flagged = terminals | timeouts
+    known = ~(flagged & joined)
+    if flagged.all():
+        return np.asarray(known)
+    jump = JumpSize(observations, next_observations, np.flatnonzero(~flagged))
+    for kind in (terminals, timeouts):
+        rows = evenly(np.flatnonzero(kind))
+        if len(rows) and (joined[rows].mean() >= 0.5 or np.median(jump(rows)) > jump.unusual):
+            known[kind] = False
+    return np.asarray(known)
+
+
+def jumps(observations: Array, ends: Array) -> Array:
+    """The rows, other than `ends`, after which the state moves as only a reset would move it.
+
+    One column that steps now and then is a switch or a set point, so a jump must also move most of the columns.
+    """
+    rows = np.flatnonzero(~ends[:-1])
+    if not len(rows):
+        return rows
+    sample = evenly(rows)
+    ordinary = np.abs(observations[sample + 1] - observations[sample])
+    unit = np.quantile(ordinary, 0.9, axis=0)
+    if not (unit > 0).any():
+        return rows[:0]
+    gain = Affine(unit, unit).gain.astype(observations.dtype)
+
+    def size(steps: Array) -> Array:
+        return np.asarray(np.einsum("ij,j->i", steps, gain))
+
+    limit, found = 4 * np.quantile(size(ordinary), 0.9), np.zeros(len(ends), bool)
+    for chunk in chunks(len(ends) - 1):
+        steps = np.abs(observations[1:][chunk] - observations[chunk])
+        large = np.flatnonzero(size(steps) > limit)
+        found[chunk][large] = (steps[large] * gain > 1).sum(1) >= np.count_nonzero(unit) / 2
+    return np.flatnonzero(found & ~ends)
+
+
+def unflagged_resets(observations: Array, terminals: Array) -> Array:
+    """Where a file with neither timeouts nor next observations was reset: at a usual time limit, or at any jump."""
+    resets, age = np.zeros(len(terminals), bool), ages(terminals)
+    if len(ordinary := np.flatnonzero(~terminals[:-1])):
+        jump = JumpSize(observations, observations[1:], ordinary)
+        for limit in _USUAL_LIMITS:
+            due = ordinary[(age[ordinary] + 1) % limit == 0]
+            due = due[~resets[due]]
+            if len(due) >= 3 and np.quantile(jump(evenly(due)), 0.25) > jump.rare:
+                resets[due] = True
+    resets[jumps(observations, terminals | resets)] = True
+    return resets
+
+
+def starts_of(ends: Array) -> Array:
+    """The first row of each episode."""
+    return np.flatnonzero(np.r_[True, ends[:-1]])
+
+
+def ages(ends: Array) -> Array:
+    """Each row's position within its episode."""
+    starts = starts_of(ends)
+    return np.asarray(np.arange(len(ends)) - np.repeat(starts, np.diff(starts, append=len(ends))))

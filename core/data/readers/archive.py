@@ -1,0 +1,124 @@
+"""HDF5 and npz files behind one face: named arrays whose sizes are known before they are read."""
+
+import math
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from leadline.data.limits import check_size
+from leadline.data.reading import Contents
+from leadline.data.schema import Array
+from leadline.errors import InputError
+
+PICKLE_ADVICE = (
+    "It holds pickled Python objects, which can run code when loaded, so Leadline never opens them. If you trust it, "
+    "load it yourself and save plain arrays: numpy.savez(path, observations=..., actions=..., rewards=..., "
+    "terminals=..., timeouts=...)."
+)
+
+
+@dataclass(frozen=True)
+class Entry:
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    read: Callable[[], Array]
+
+
+@dataclass(frozen=True)
+class Archive:
+    """Names are in lower case, with groups separated by slashes."""
+
+    entries: Mapping[str, Entry]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.entries
+
+    def read(self, names: Iterable[str]) -> dict[str, Array]:
+        """These arrays, unless one is missing or together they are too large."""
+        entries = {name: self._entry(name) for name in names}.items()
+        shapes = [entry.shape for _, entry in entries if entry.shape]
+        size = sum(math.prod(entry.shape) * max(4, entry.dtype.itemsize) for _, entry in entries)
+        check_size(max((s[0] for s in shapes), default=0), max((math.prod(s[1:]) for s in shapes), default=0), size)
+        return {name: entry.read() for name, entry in entries}
+
+    def read_as(self, required: Mapping[str, str], optional: Mapping[str, str]) -> Contents:
+        """Both map the file's names to ours."""
+        names = {**required, **{name: ours for name, ours in optional.items() if name in self}}
+        return {names[name]: array for name, array in self.read(names).items()}
+
+    def _entry(self, name: str) -> Entry:
+        if name not in self:
+            found = ", ".join(list(self.entries)[:20]) or "nothing"
+            raise InputError(f"The key {name!r} is missing. The file has: {found}.")
+        if self.entries[name].dtype.hasobject:
+            raise InputError(f"{name} is not an array of numbers. {PICKLE_ADVICE}")
+        return self.entries[name]
+
+
+@contextmanager
+def open_archive(path: Path) -> Iterator[Archive]:
+    """A failure to open or read the file within the block becomes a message."""
+    try:
+        with h5py.File(path) if h5py.is_hdf5(path) else zipfile.ZipFile(path) as file:
+            entries = dict(_zip_entries(file) if isinstance(file, zipfile.ZipFile) else _hdf5_entries(file))
+            lowered = {name.lower(): entry for name, entry in entries.items()}
+            if len(lowered) < len(entries):
+                raise InputError("Two of its keys differ only in letter case. Remove one.")
+            yield Archive(lowered)
+    except InputError:
+        raise
+    except (OSError, EOFError, KeyError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"It is truncated, damaged, or neither HDF5 nor npz ({error}). Copy it again.") from error
+
+
+def _hdf5_entries(file: h5py.File) -> Iterator[tuple[str, Entry]]:
+    names: list[str] = []
+    file.visit(names.append)
+    for name in names:
+        if isinstance(item := file[name], h5py.Dataset):
+            if item.external or item.is_virtual:
+                raise InputError(f"{name} is stored in another file. Save the dataset as one file.")
+            yield name, Entry(item.shape or (), item.dtype, lambda name=name: np.asarray(file[name][()]))  # type: ignore[misc]
+
+
+def _zip_entries(file: zipfile.ZipFile) -> Iterator[tuple[str, Entry]]:
+    npy = np.lib.format
+    for name in file.namelist():
+        if name.endswith(".pkl"):
+            raise InputError(PICKLE_ADVICE)
+        if name.endswith(".npy"):
+            with file.open(name) as member:
+                header = npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0
+                shape, _, dtype = header(member)
+            yield name[:-4], Entry(shape, dtype, lambda name=name: npy.read_array(file.open(name)))  # type: ignore[misc]
+
+
+def side_by_side(parts: Mapping[str, Array]) -> tuple[Array, list[str]]:
+    """Named arrays as the columns of one matrix, with a name for each column."""
+    if len({len(part) for part in parts.values()}) > 1:
+        raise InputError(f"These differ in length: { ({name: len(part) for name, part in parts.items()}) }.")
+    flat = {name: part.reshape(len(part), -1) for name, part in parts.items()}
+    names = [f"{name}_{i}" if part.shape[1] > 1 else name for name, part in flat.items() for i in range(part.shape[1])]
+    return np.hstack(list(flat.values())), names
+
+
+def join_episodes(episodes: Sequence[tuple[Mapping[str, Array], bool]]) -> Contents:
+    """From each episode's arrays, and whether it truly ended."""
+    if not episodes:
+        raise InputError("It has no episodes.")
+    for number, (arrays, _) in enumerate(episodes):
+        lengths = {key: len(array) for key, array in arrays.items()}
+        if len(set(lengths.values())) > 1 or not all(lengths.values()):
+            raise InputError(f"Episode {number} is empty or has arrays of unequal length: {lengths}.")
+    contents = {key: np.concatenate([arrays[key] for arrays, _ in episodes]) for key in episodes[0][0]}
+    last_rows = np.cumsum([len(arrays["rewards"]) for arrays, _ in episodes]) - 1
+    terminals, timeouts = np.zeros((2, last_rows[-1] + 1), bool)
+    terminals[last_rows], timeouts[last_rows] = [terminal for _, terminal in episodes], True
+    return contents | {"terminals": terminals, "timeouts": timeouts}

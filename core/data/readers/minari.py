@@ -1,0 +1,94 @@
+"""Minari datasets, by folder or by id."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from leadline.data.limits import check_size
+from leadline.data.readers.archive import join_episodes, side_by_side
+from leadline.data.reading import Contents
+from leadline.data.schema import Array
+from leadline.errors import InputError, unknown
+from leadline.extras import needs_extra
+
+with needs_extra("minari", "Reading a Minari dataset"):
+    import minari
+    from minari.storage.datasets_root_dir import get_dataset_path
+
+
+def locate(dataset_id: str) -> Path:
+    """The dataset's folder in Minari's own store, downloading it if it is not there."""
+    folder = Path(get_dataset_path(dataset_id))
+    if not (folder / "data").is_dir():
+        try:
+            minari.download_dataset(dataset_id)
+        except Exception as error:  # Each of Minari's remotes raises errors of its own.
+            raise InputError(f"There is no such file, and Minari could not download it ({error}).") from error
+    return folder
+
+
+def read(folder: Path, wanted: Sequence[str]) -> Contents:
+    """`folder` holds metadata.json. `wanted` are the keys to keep of a Dict observation; by default, all."""
+    try:
+        metadata = json.loads((folder / "metadata.json").read_bytes())
+        if not {"observation_space", "action_space"} <= metadata.keys():
+            raise InputError(
+                "Its metadata has no spaces, so Minari would import and run the code that it names. If you trust it, "
+                "save it again with a current Minari."
+            )
+        contents = _contents(minari.MinariDataset(folder), wanted)
+        if spec := metadata.get("eval_env_spec") or metadata.get("env_spec"):
+            contents["env"] = json.loads(spec)["id"]
+        if {"ref_min_score", "ref_max_score"} <= metadata.keys():
+            contents["reference_scores"] = float(metadata["ref_min_score"]), float(metadata["ref_max_score"])
+    except InputError:
+        raise
+    except (OSError, KeyError, ValueError, AssertionError, ImportError) as error:
+        raise InputError(f"Minari could not read it ({error!r}).") from error
+    return contents
+
+
+def _contents(dataset: minari.MinariDataset, wanted: Sequence[str]) -> Contents:
+    space, action_space = dataset.observation_space, dataset.action_space
+    if not isinstance(action_space, spaces.Box | spaces.Discrete):
+        raise InputError(f"Its actions are a {type(action_space).__name__}. Only Box and Discrete are supported.")
+    if wanted:
+        available = space.spaces if isinstance(space, spaces.Dict) else {}
+        if missing := [key for key in wanted if key not in available]:
+            raise unknown("observation key", missing[0], available)
+        space = spaces.Dict([(key, available[key]) for key in wanted])
+    width = 2 * spaces.flatdim(space) + spaces.flatdim(action_space)
+    check_size(dataset.total_steps, width, 8 * width * dataset.total_steps)
+
+    episodes = []
+    names: list[str] = []
+    for episode in dataset.iterate_episodes():
+        observations, names = side_by_side(dict(_leaves("", space, episode.observations)))
+        arrays = {"observations": observations[:-1], "next_observations": observations[1:], "rewards": episode.rewards}
+        arrays["actions"] = np.reshape(episode.actions, (len(episode.actions), -1))
+        episodes.append((arrays, bool(np.any(episode.terminations[-1:]))))
+    contents = join_episodes(episodes) | {"observation_names": names, "family": "minari"}
+    if isinstance(action_space, spaces.Discrete):
+        return contents | {"action_choices": range(int(action_space.start), int(action_space.start + action_space.n))}
+    low, high, actions = action_space.low.ravel(), action_space.high.ravel(), contents["actions"]
+    holds = action_space.is_bounded() and (low <= actions).all() and (actions <= high).all()
+    return contents | {"action_type": "continuous", "action_bounds": (low, high) if holds else None}
+
+
+def _leaves(name: str, space: spaces.Space[Any], values: Any) -> Iterator[tuple[str, Array]]:
+    """In the order and encoding of Gymnasium's FlattenObservation."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+            yield from _leaves(f"{name}_{key}" if name else str(key), part, values[key])
+    elif isinstance(space, spaces.Discrete):
+        yield name or "observation", np.eye(space.n, dtype=np.float32)[np.ravel(values) - space.start]
+    elif isinstance(space, spaces.Box | spaces.MultiBinary) and len(space.shape) < 3:
+        yield name or "observation", np.asarray(values)
+    else:
+        raise InputError(
+            f"The observation {name or 'space'} is {space}. Keep only vectors, with --observations KEY ..."
+        )

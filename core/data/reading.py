@@ -1,0 +1,63 @@
+"""The options for reading a dataset. The command line shows them without importing any reader."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+from leadline.errors import InputError
+
+ActionType = Literal["continuous", "discrete"]
+# What a reader returns: the arguments of `Dataset`.
+Contents = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read DATA. A table needs observations, actions and a reward."""
+
+    observations: Sequence[str] = ()
+    """The columns that the policy sees. For Minari and robomimic, the observation keys to keep."""
+    actions: Sequence[str] = ()
+    """The columns that the policy sets."""
+    reward: str | None = None
+    """A column, or a formula over columns. For formats that have a reward, this replaces it."""
+    terminal: str | None = None
+    """A column or formula that is true on rows where an episode truly ended."""
+    episode: str | None = None
+    """A column that tells episodes apart."""
+    time: str | None = None
+    """A column of times. A gap in it ends an episode."""
+    context: Sequence[str] = ()
+    """Columns that the policy sees but cannot influence, such as weather and set points."""
+    history: int = 0
+    """Past rows to show the policy and the model, for plants that answer late."""
+    action_type: ActionType | None = None
+    """Continuous, unless the file says otherwise."""
+    action_low: Sequence[float] = ()
+    """The lowest action allowed: one number, or one per action. By default, the lowest logged."""
+    action_high: Sequence[float] = ()
+    """The highest action allowed."""
+    max_gap: float | None = None
+    """The longest step in time within an episode, in seconds if times are dates. By default, 1.5 typical steps."""
+    time_format: str | None = None
+    """How dates are spelt, such as %d/%m/%Y %H:%M. Needed only where that is ambiguous."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark. Needed only where that is ambiguous."""
+
+    def __post_init__(self) -> None:
+        for name in ("observations", "actions", "context", "action_low", "action_high"):
+            value = getattr(self, name)
+            object.__setattr__(self, name, (value,) if isinstance(value, str | int | float) else tuple(value))
+        if self.history < 0:
+            raise InputError(f"--history must be at least 0, not {self.history}.")
+        if self.max_gap is not None and not self.max_gap > 0:
+            raise InputError(f"--max-gap must be above 0, not {self.max_gap}.")
+
+    def given(self) -> dict[str, Any]:
+        """The options that differ from their defaults."""
+        return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
+
+    def refuse(self, names: Sequence[str], kind: str) -> None:
+        """An option that cannot take effect is an error, not something to ignore."""
+        if useless := [name for name in self.given() if name in names]:
+            raise InputError(f"--{useless[0].replace('_', '-')} does not apply to {kind}. Leave it out.")

@@ -1,0 +1,63 @@
+"""What a dataset's columns mean. It follows the data into every model and policy trained on it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Schema:
+    observations: tuple[str, ...]
+    """The names of one row's observation, before any history is stacked behind it."""
+    actions: tuple[str, ...]
+    low: tuple[float, ...] = ()
+    high: tuple[float, ...] = ()
+    choices: tuple[int, ...] = ()
+    """The values that a discrete action can take. Empty for continuous actions, which have bounds instead."""
+    context: tuple[str, ...] = ()
+    """Observations that no action can move."""
+    history: int = 0
+    """Past rows, each an observation and its action, that follow the current observation, newest first."""
+    padding: tuple[float, ...] = ()
+    """The encoded action that stands in history for rows before an episode began."""
+
+    @property
+    def discrete(self) -> bool:
+        return bool(self.choices)
+
+    @property
+    def encoded_actions(self) -> list[str]:
+        return [f"{self.actions[0]}={choice}" for choice in self.choices] or list(self.actions)
+
+    @property
+    def features(self) -> list[str]:
+        """The names of everything that a policy sees."""
+        row = [*self.observations, *self.encoded_actions]
+        return [*self.observations, *(f"{name}[-{lag}]" for lag in range(1, self.history + 1) for name in row)]
+
+    @property
+    def carried(self) -> list[int]:
+        """Where each history feature of the next state is found in this state's features followed by its action."""
+        now, features, actions = len(self.observations), len(self.features), len(self.encoded_actions)
+        return [*range(now), *range(features, features + actions), *range(now, features)][: features - now]
+
+    @property
+    def context_features(self) -> list[int]:
+        """The positions of the context among the features, with its history."""
+        lags = ["", *(f"[-{lag}]" for lag in range(1, self.history + 1))]
+        names = {name + lag for name in self.context for lag in lags}
+        return [position for position, name in enumerate(self.features) if name in names]
+
+    def encode(self, actions: Array) -> Array:
+        """Actions as networks take them: discrete ones become one-hot."""
+        return (actions[..., None] == np.array(self.choices)).astype(np.float32) if self.discrete else actions
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Self:
+        frozen: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
+        return cls(**frozen)

@@ -1,0 +1,1 @@
+"""The engine: everything about running an algorithm that is not the algorithm."""

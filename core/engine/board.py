@@ -1,0 +1,46 @@
+"""TensorBoard, with one event folder per member so that members overlay on every chart."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.utils.tensorboard import SummaryWriter
+
+
+class Board:
+    """Writes from `first_step` on, hiding whatever an interrupted run logged beyond its checkpoint."""
+
+    def __init__(self, folder: Path, names: Sequence[str], first_step: int) -> None:
+        self.writers = [SummaryWriter(str(folder / name), purge_step=first_step, flush_secs=10) for name in names]
+        self.laid_out = False
+
+    def scalars(self, values: Mapping[str, Tensor], step: int, members: Sequence[int]) -> None:
+        """Each value is one number per member of the population."""
+        for tag, per_member in values.items():
+            numbers = per_member.tolist()
+            for member in members:
+                self.writers[member].add_scalar(tag, numbers[member], step)
+
+    def histograms(self, values: Mapping[str, Tensor], step: int, members: Sequence[int]) -> None:
+        for tag, per_member in values.items():
+            for member in members:
+                sample = per_member[member].cpu()
+                if len(drawable := sample[torch.abs(sample) < 1e18]):
+                    self.writers[member].add_histogram(tag, drawable.double(), step, bins="sqrt")
+
+    def overlay(self, category: str, charts: Mapping[str, Sequence[str]]) -> None:
+        """Draw each group of tag patterns on one chart, in the Custom Scalars tab. TensorBoard takes one layout per run."""
+        if self.laid_out:
+            return
+        self.laid_out = True
+        layout = {title: ["Multiline", list(tags)] for title, tags in charts.items()}
+        self.writers[0].add_custom_scalars({category: layout})
+
+    def flush(self) -> None:
+        for writer in self.writers:
+            writer.flush()
+
+    def close(self) -> None:
+        for writer in self.writers:
+            writer.close()

@@ -1,0 +1,38 @@
+"""A run's two latest checkpoints: the older stands in if the newer is damaged."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from torch import Tensor
+
+from leadline.console import say
+from leadline.engine.storage import DamagedFileError, load_tensors, save_tensors
+
+
+def checkpoints(folder: Path) -> list[Path]:
+    """Newest first."""
+    return sorted(folder.glob("checkpoint-*.safetensors"), reverse=True)
+
+
+def save_checkpoint(folder: Path, step: int, state: Mapping[str, Tensor]) -> None:
+    path = folder / f"checkpoint-{step:010d}.safetensors"
+    save_tensors(path, state, {})
+    for old in [other for other in checkpoints(folder) if other < path][1:]:
+        old.unlink()
+
+
+def restore_checkpoint(folder: Path, state: Mapping[str, Tensor]) -> None:
+    """Copy the newest sound checkpoint into `state`. With no checkpoint at all, leave it as it is."""
+    paths = checkpoints(folder)
+    for path in paths:
+        try:
+            saved, _ = load_tensors(path)
+        except DamagedFileError as error:
+            if path == paths[-1]:
+                raise DamagedFileError(f"{error} No earlier checkpoint is left; delete it to start over.") from error
+            say(f"{error} Falling back to the checkpoint before it.")
+            continue
+        for name, tensor in state.items():
+            tensor.copy_(saved[name])
+        say(f"Resuming from update {int(saved['step'])}.")
+        return

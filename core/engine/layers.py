@@ -1,0 +1,66 @@
+"""The stacked MLP, which carries nearly all of the arithmetic of every method."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+Activation = Literal["relu", "silu"]
+ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {"relu": torch.relu, "silu": functional.silu}
+
+
+class StackedMLP(nn.Module):
+    """Many MLPs of one shape, run as one. Axes are population, ensemble, batch, feature.
+
+    It is built as a population of one; `population.stack` joins members. `copies` is the size of the ensemble axis,
+    over which an input is broadcast. With `normalise`, a LayerNorm without gain or shift precedes each activation.
+
+    Products run in the dtype `products`, which the engine sets. Weights, biases, normalisation and activations are
+    float32, and so is the last product unless `exact_output` is off: bfloat16 cannot tell a value of 500 from 501.
+    """
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        copies: int = 1,
+        activation: Activation = "relu",
+        normalise: bool = False,
+        exact_output: bool = True,
+    ) -> None:
+        super().__init__()
+        self.activation, self.normalise, self.exact_output = activation, normalise, exact_output
+        self.products = torch.float32
+        self.depth = len(sizes) - 1
+        for layer, (inputs, outputs) in enumerate(pairwise(sizes)):
+            for name, rows in (("weight", inputs), ("bias", 1)):
+                values = torch.empty(1, copies, rows, outputs).uniform_(-(inputs**-0.5), inputs**-0.5)
+                self.register_parameter(f"{name}{layer}", nn.Parameter(values))
+
+    def layers(self) -> list[tuple[Tensor, Tensor]]:
+        """Each layer's weight and bias."""
+        return [(getattr(self, f"weight{layer}"), getattr(self, f"bias{layer}")) for layer in range(self.depth)]
+
+    def forward(self, x: Tensor) -> Tensor:
+        *hidden, (last_weight, last_bias) = self.layers()
+        for weight, bias in hidden:
+            x = _product(x, weight, self.products) + bias
+            if self.normalise:
+                x = functional.layer_norm(x, x.shape[-1:])
+            x = ACTIVATIONS[self.activation](x)
+        if last_weight.shape[-1] == 1:  # As a sum, a single output fuses with the layer before it.
+            return (x * last_weight.mT).sum(-1, keepdim=True) + last_bias
+        return _product(x, last_weight, torch.float32 if self.exact_output else self.products) + last_bias
+
+
+def _product(x: Tensor, weight: Tensor, dtype: torch.dtype) -> Tensor:
+    return x @ weight if dtype == x.dtype else (x.to(dtype) @ weight.to(dtype)).float()
+
+
+def set_products(module: nn.Module, dtype: torch.dtype) -> None:
+    """Run the products of every stacked MLP within `module` in `dtype`."""
+    for part in module.modules():
+        if isinstance(part, StackedMLP):
+            part.products = dtype

@@ -1,0 +1,85 @@
+"""A run's folder: its record, its summary, and the lock that keeps a second writer out."""
+
+import json
+import platform
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from leadline.engine.storage import FORMAT, DamagedFileError, check_format
+from leadline.errors import InputError
+from leadline.files import whole_file
+
+LOCK = ".lock"
+
+
+def _is_leftover(path: Path) -> bool:
+    return path.name == LOCK or path.match(".*.partial")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    def check_free(self) -> None:
+        """A run starts only in a folder that is missing or empty."""
+        if self.path.exists() and (not self.path.is_dir() or not all(map(_is_leftover, self.path.iterdir()))):
+            raise InputError(
+                f"{self.path} already exists, and a run is never overwritten. Choose another --out, "
+                "or continue an interrupted run with `leadline resume`."
+            )
+
+    @contextmanager
+    def create(self, config: Mapping[str, Any], prepare: Callable[[Path], None] | None = None) -> Iterator[None]:
+        """Start a new run, and hold it as `hold` does. `prepare` writes what must be there before its record is."""
+        self.check_free()
+        self.path.mkdir(parents=True, exist_ok=True)
+        versions = {name: version(name) for name in ("leadline", "torch", "numpy", "gymnasium", "mujoco")}
+        record = {"versions": versions | {"python": platform.python_version()}, "command_line": sys.argv}
+        with self.hold():
+            self.check_free()
+            if prepare is not None:
+                prepare(self.path)
+            self.write("config.json", {**config, **record})
+            yield
+
+    @contextmanager
+    def hold(self) -> Iterator[None]:
+        """The system drops the lock when its process dies, so a killed run can be resumed at once."""
+        try:
+            lock = FileLock(self.path / LOCK).acquire(blocking=False)
+        except Timeout:
+            raise InputError(f"Another process is writing {self.path}. Wait for it to end, or stop it.") from None
+        with lock:
+            for leftover in self.path.glob(".*.partial"):
+                leftover.unlink()
+            yield
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return self.read("config.json")
+
+    @property
+    def finished(self) -> bool:
+        return (self.path / "summary.json").exists()
+
+    def write(self, name: str, content: Mapping[str, Any]) -> None:
+        with whole_file(self.path / name) as partial:
+            partial.write_text(json.dumps({"format": FORMAT, **content}, indent=2, allow_nan=False) + "\n")
+
+    def read(self, name: str) -> dict[str, Any]:
+        path = self.path / name
+        if not path.is_file():
+            raise InputError(f"{self.path} has no {name}. Name a folder that a training command wrote with --out.")
+        try:
+            content = dict(json.loads(path.read_bytes()))
+        except (ValueError, TypeError) as error:
+            raise DamagedFileError(f"{path} is damaged ({error}).") from error
+        check_format(path, content.get("format"))
+        return content

@@ -1,0 +1,1 @@
+"""The learned model, its uncertainty, and the pessimistic MDPs built from them."""

@@ -1,0 +1,104 @@
+"""How an ensemble member learns: Gaussian maximum likelihood (Chua et al. 2018, arXiv 1805.12114)."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from leadline.data.scaling import Affine
+from leadline.data.schema import Schema
+from leadline.dynamics.network import Convert, GaussianNetwork
+from leadline.engine.config import Config, Fraction, Range, Size, Weight
+from leadline.engine.learner import Learner, Loss, Update
+from leadline.engine.noise import Noise
+from leadline.engine.table import space_of
+from leadline.engine.transitions import Transitions
+from leadline.errors import InputError
+
+
+@dataclass(frozen=True)
+class EnsembleConfig(Config):
+    steps: Size | None = None
+    """The most updates per member. By default 20 passes over the data, but between 6,000 and 15,000."""
+    members: Annotated[int, Range(2)] = 7
+    """Networks in the ensemble."""
+    elites: Annotated[int, Range(2)] = 5
+    """How many of them, those with the lowest held-out error, drive rollouts."""
+    width: Size = 200
+    """Units in each hidden layer."""
+    depth: Size = 4
+    """Hidden layers."""
+    batch_size: Size = 256
+    """Rows per member and update."""
+    rate: Weight = 2e-3
+    """The learning rate."""
+    anneal: Fraction = 1.0
+    """The last part of the run, over which the learning rate falls to zero."""
+    weight_decay: Weight = 0.0
+    """The L2 penalty on the last layer's weights; earlier layers have a quarter to three quarters of it."""
+    standardise: bool = True
+    """Predict each outcome in units of its own spread."""
+    bootstrap: bool = False
+    """Give each member its own resample of the rows."""
+    check_each_pass: bool = False
+    """Check the held-out error after each pass over the data, instead of 20 times in the run."""
+    patience: Size = 5
+    """A member stops after this many checks without a gain."""
+    least_gain: Fraction = 0.0
+    """The share by which held-out error must fall to count as a gain."""
+
+    PAPER: ClassVar[Mapping[str, Any]] = {
+        "steps": 2_000_000, "rate": 1e-3, "anneal": 0, "weight_decay": 1e-4, "standardise": False, "bootstrap": True,
+        "check_each_pass": True, "least_gain": 0.01,
+    }  # fmt: skip
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.elites > self.members:
+            raise InputError(f"There cannot be {self.elites} elites among {self.members} members. Lower --elites.")
+
+
+class GaussianMember(Learner[EnsembleConfig]):
+    """The engine trains the members as a population, which lets each stop on its own.
+
+    `outcomes` is the scale of the batches' outcomes, and `outputs` the scale on which to predict them.
+    """
+
+    def __init__(self, config: EnsembleConfig, schema: Schema, outcomes: Affine, outputs: Affine) -> None:
+        super().__init__(config, space_of(schema))
+        self.network = GaussianNetwork(schema, config.width, config.depth)
+        self.to_outputs = Convert(outcomes, outputs)
+        for weight, bias in self.network.body.layers():
+            deviation = 1 / (2 * math.sqrt(weight.shape[-2]))
+            nn.init.trunc_normal_(weight, std=deviation, a=-2 * deviation, b=2 * deviation)
+            nn.init.zeros_(bias)
+
+    def errors(self, batch: Transitions) -> tuple[Tensor, Tensor, Tensor]:
+        """Per row: the squared error, twice the negative log-likelihood less its constant, and the ending's loss."""
+        inputs = torch.cat([batch.observations, batch.actions], -1).unsqueeze(1)
+        mean, log_variance, ending = (output.squeeze(1) for output in self.network(inputs))
+        change = (batch.next_observations - batch.observations)[..., : self.network.outcomes - 1]
+        squared = (mean - self.to_outputs(torch.cat([change, batch.rewards[..., None]], -1))).square()
+        # A row whose next state is unknown still teaches its reward and its ending. A constant teaches nothing.
+        known = torch.cat([batch.next_known[..., None].expand_as(change), batch.real[..., None]], -1)
+        counts = known * (self.to_outputs.gain > 0)
+        return (
+            (counts * squared).mean(-1),
+            (counts * (squared * torch.exp(-log_variance) + log_variance)).mean(-1),
+            functional.binary_cross_entropy_with_logits(ending, batch.terminals, reduction="none"),
+        )
+
+    def update(self, batch: Transitions, noise: Noise) -> Update:
+        network, settings = self.network, self.settings
+        squared, misfit, ending = self.errors(batch)
+        loss = misfit + ending + 0.01 * (network.highest - network.lowest).sum((1, 3))
+        if self.config.weight_decay:
+            *hidden, last = (weight.square().sum((2, 3)) for weight, _ in network.body.layers())
+            size = last + sum(min(layer + 1, 3) / 4 * squares for layer, squares in enumerate(hidden))
+            loss = loss + settings.weight_decay * size / 2
+        rate = self.annealed(settings.rate, settings.anneal)
+        return Update({"member": Loss(network, loss, rate)}, metrics={"training/error": squared})

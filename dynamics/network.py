@@ -1,0 +1,71 @@
+"""The Gaussian network: from a state and an action to a distribution over what follows."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from leadline.data.scaling import Affine
+from leadline.data.schema import Schema
+from leadline.engine.layers import StackedMLP
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Axes are population, ensemble, batch, outcome. The outcomes are each observation's change, then the reward."""
+
+    mean: Tensor
+    std: Tensor
+
+    def scaled(self, units: Tensor) -> "Prediction":
+        return Prediction(self.mean * units, self.std * units)
+
+
+class GaussianNetwork(nn.Module):
+    """`copies` networks that each give a mean and log-variance per outcome, and the logit of the episode ending.
+
+    The context is forecast from its own past by a second, small network, so that no action can reach it.
+    """
+
+    context: Tensor
+    is_context: Tensor
+
+    def __init__(self, schema: Schema, width: int, depth: int, copies: int = 1) -> None:
+        super().__init__()
+        self.outcomes = len(schema.observations) + 1
+        inputs = len(schema.features) + len(schema.encoded_actions)
+        self.body = StackedMLP([inputs, *[width] * depth, 2 * self.outcomes + 1], copies, "silu", exact_output=False)
+        self.highest = nn.Parameter(torch.full((1, copies, 1, self.outcomes), 0.5))
+        self.lowest = nn.Parameter(torch.full((1, copies, 1, self.outcomes), -10.0))
+        self.forecaster = None
+        if schema.context:
+            sizes = [len(schema.context_features), 64, 64, 2 * self.outcomes + 1]
+            self.forecaster = StackedMLP(sizes, copies, "silu", exact_output=False)
+            is_context = [name in schema.context for name in schema.observations] + [False]
+            self.register_buffer("context", torch.tensor([schema.context_features]), persistent=False)
+            self.register_buffer("is_context", torch.tensor([[[[*is_context * 2, False]]]]), persistent=False)
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        outputs = self.body(inputs)
+        if self.forecaster is not None:
+            outputs = torch.where(self.is_context, self.forecaster(inputs.index_select(-1, self.context[0])), outputs)
+        mean, log_variance, ending = outputs.split([self.outcomes, self.outcomes, 1], -1)
+        log_variance = self.highest - functional.softplus(self.highest - log_variance)
+        log_variance = self.lowest + functional.softplus(log_variance - self.lowest)
+        return mean, log_variance, ending.squeeze(-1)
+
+
+class Convert(nn.Module):
+    """Re-expresses values from one scale in another, without passing through the user's units in float32."""
+
+    gain: Tensor
+    offset: Tensor
+
+    def __init__(self, source: Affine, target: Affine) -> None:
+        super().__init__()
+        for name, values in (("gain", source.scale), ("offset", source.shift - target.shift)):
+            self.register_buffer(name, torch.tensor(values * target.gain).float().view(1, 1, -1), persistent=False)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return values * self.gain + self.offset

@@ -1,0 +1,1 @@
+"""Methods that improve a policy inside the learned model."""

@@ -1,0 +1,1 @@
+"""One typed function per command: each is both the command line and the Python API."""

@@ -1,0 +1,92 @@
+"""`leadline collect`."""
+
+from collections import deque
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from gymnasium import spaces
+from rich.progress import track
+
+from leadline.console import figure, messages, show
+from leadline.data.columns import MIN_ROWS
+from leadline.data.dataset import Dataset
+from leadline.data.limits import check_size
+from leadline.data.writer import write_d4rl
+from leadline.engine.options import Compile
+from leadline.engine.population import check_seeds
+from leadline.engine.runtime import choose_runtime
+from leadline.errors import InputError
+from leadline.evaluation.collection import Row, as_dataset, at_random, following, play
+from leadline.evaluation.online import RANDOM_STEPS, OnlineSAC
+from leadline.evaluation.simulator import check_fits, make_env
+from leadline.scripts.loading import RunPath, load_policy
+from leadline.scripts.methods import learner_class
+
+
+def collect(
+    env: str,
+    out: str | Path,
+    policy: RunPath = "random",
+    rows: int = 100_000,
+    steps: int = 20_000,
+    replay: bool = False,
+    seed: int = 0,
+    device: str | None = None,
+    compile: Compile = "auto",
+) -> Dataset:
+    """Make a dataset by playing in a Gymnasium environment.
+
+    Args:
+        env: The environment's id.
+        out: A new file, in D4RL's layout: .hdf5, or .npz.
+        policy: `random`, `sac` to train one online first, or a run's folder.
+        rows: Steps to record.
+        steps: Steps for which SAC learns before recording starts.
+        replay: Record all that SAC experiences while it learns, for `rows` steps.
+        seed: Decides the starting states and the actions.
+        device: Where SAC learns.
+        compile: Whether SAC's update is compiled.
+    """
+    path = Path(out)
+    check_seeds(seed)
+    if path.exists():
+        raise InputError(f"{path} already exists, and a dataset is never overwritten. Choose another --out.")
+    if path.suffix.lower() not in (".hdf5", ".h5", ".npz"):
+        raise InputError(f"--out must end in .hdf5, .h5 or .npz, not {path.suffix!r}.")
+    if rows < MIN_ROWS:
+        raise InputError(f"--rows must be at least {MIN_ROWS}, not {rows}.")
+    if replay and policy != "sac":
+        raise InputError("--replay keeps what SAC saw while learning, so it needs --policy sac.")
+    if policy == "sac" and (steps := rows if replay else steps) <= RANDOM_STEPS:
+        raise InputError(f"SAC starts with {RANDOM_STEPS} random steps, so it needs more than that, not {steps}.")
+
+    rng = np.random.default_rng(seed)
+    with closing(make_env(env)) as simulator:
+        width = 2 * spaces.flatdim(simulator.observation_space) + spaces.flatdim(simulator.action_space)
+        check_size(rows, width, 4 * width * rows)
+        if policy == "sac":
+            learner = learner_class("sac", isinstance(simulator.action_space, spaces.Discrete))
+            sac = OnlineSAC(simulator, learner, steps, seed, choose_runtime(device, "auto", compile, steps))
+            played = sac.rows()
+            if not replay:
+                deque(_shown(played, "learning", steps + 1), maxlen=0)
+                played = play(simulator, following(sac.policy, rng), seed + 1)
+        elif policy == "random":
+            played = play(simulator, at_random(simulator, rng), seed)
+        else:
+            loaded = load_policy(policy)
+            check_fits(env, simulator, loaded.schema)
+            played = play(simulator, following(loaded, rng), seed)
+        with closing(_shown(played, "collecting", rows)) as shown:
+            data = as_dataset(simulator, shown, rows)
+            next(shown, None)
+    write_d4rl(data, path)
+    show(f"Wrote {path}: {rows:,} rows, {len(data.returns):,} episodes, mean return {figure(data.returns.mean())}.")
+    return data
+
+
+def _shown(rows: Iterator[Row], title: str, total: int) -> Generator[Row, None, None]:
+    yield from track(islice(rows, total), title, total, console=messages, refresh_per_second=2)

@@ -1,0 +1,143 @@
+"""Put a policy run together from its parts, and carry it out."""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from leadline.data import tasks
+from leadline.data.dataset import Dataset
+from leadline.data.scaling import Scaling
+from leadline.data.schema import Schema
+from leadline.dynamics.ensemble import Ensemble
+from leadline.dynamics.mdp import LearnedMDP
+from leadline.dynamics.pessimism import RewardRange
+from leadline.engine.loop import Monitor, run_loop, whole_blocks
+from leadline.engine.population import Population
+from leadline.engine.run_folder import RunFolder
+from leadline.engine.runtime import Runtime
+from leadline.engine.sources import LoggedRows, Source
+from leadline.engine.storage import save_tensors
+from leadline.engine.table import build_table, policy_scaling, space_of
+from leadline.engine.trainer import BLOCK, Status, Trainer
+from leadline.engine.transitions import Transitions
+from leadline.errors import InputError
+from leadline.evaluation.monitors import SimulatorRuns
+from leadline.evaluation.simulator import simulate
+from leadline.planners.rollouts import MixedRows, RolloutConfig
+from leadline.policies.base import PolicyConfig, PolicyLearner
+from leadline.policies.policy import Policies
+from leadline.scripts.loading import POLICY_FILE
+from leadline.scripts.methods import learner_class
+
+
+def check_fits_memory(
+    method: str, config: PolicyConfig, schema: Schema, rows: int, members: int, runtime: Runtime
+) -> None:
+    """Refuse a population that is too large for the device, and name a size that fits."""
+    space = space_of(schema)
+    with torch.device("meta"):
+        weights = sum(weight.numel() for weight in learner_class(method, schema.discrete)(config, space).parameters())
+    held = 2 * BLOCK * config.batch_size
+    if isinstance(config, RolloutConfig):
+        held += 2 * config.rollout_rows * config.rounds_kept
+    # Each weight has two moments, and all three have a copy to fall back on and another while being saved.
+    each, shared = 4 * (10 * weights + held * Transitions.width(space)), 4 * rows * Transitions.width(space)
+    free = runtime.free_memory()
+    if shared + members * each > free:
+        raise InputError(
+            f"{members} members need about {(shared + members * each) / 1e9:,.1f} GB on {runtime.device}, where "
+            f"{free / 1e9:,.1f} GB is free. {max(0, (free - shared) // each)} would fit: split them over several runs, "
+            "or use smaller networks."
+        )
+
+
+@dataclass(frozen=True)
+class PolicyJob:
+    method: str
+    data: Dataset
+    schema: Schema
+    """The data's, with the action bounds that the policy is to keep within."""
+    population: Population[Any]
+    runtime: Runtime
+    ensemble: Ensemble | None = None
+    env: str | None = None
+    episodes: int = 10
+
+    @cached_property
+    def scaling(self) -> Scaling:
+        return policy_scaling(self.data, self.schema, self.population.config.standardise)
+
+    @cached_property
+    def rewards(self) -> RewardRange:
+        scaled = self.scaling.rewards.apply(self.data.rewards)
+        return RewardRange.of(scaled, self.data.terminals, tasks.known_to_end(self.env))
+
+    def trainer(self) -> Trainer:
+        data, population, device = self.data, self.population, self.runtime.device
+        make, space = learner_class(self.method, self.schema.discrete), space_of(self.schema)
+        learner = population.build(lambda config: make(config, space)).to(device)
+        rows = torch.from_numpy(population.config.rows(data)).to(device)
+        logged = LoggedRows(build_table(data, self.scaling, device), rows, population.config.batch_size)
+        source = logged if self.ensemble is None else self._mixed(logged, learner, self.ensemble)
+        return Trainer(learner, source, population.seeds, population.config.steps, self.runtime)
+
+    def _mixed(self, logged: LoggedRows, learner: PolicyLearner[Any], ensemble: Ensemble) -> Source:
+        config = self.population.config
+        mdp = LearnedMDP(
+            ensemble, self.scaling, config.uncertainty, config.standardise, tasks.termination_rule(self.env)
+        )
+        held_out = ensemble.reference(config.uncertainty, config.standardise)
+        pessimism = self.population.build(lambda config: config.pessimism(self.rewards, held_out))
+        parts, unit = (learner.policy, mdp, pessimism), float(self.scaling.rewards.scale[0])
+        return MixedRows(logged, self.population, learner.space, parts, unit, self.runtime)
+
+    def run(self, folder: RunFolder) -> dict[str, Any]:
+        """Train, save the policies in the folder, and return the run's summary."""
+        trainer, members = self.trainer(), self.population.members
+        saver = PolicySaver(self, trainer, folder)
+        monitors: list[Monitor] = [saver]
+        if self.env is not None:
+            discounts = np.array([getattr(config, "discount", 0.99) for config in self.population.configs])
+            play = partial(simulate, name=self.env, discounts=discounts, new_reward=self.data.new_reward)
+            monitors.append(simulator := SimulatorRuns(trainer, saver.snapshot, play, self.episodes))
+        stretch = whole_blocks(np.clip(trainer.steps / 100, 200, 1000))
+        run_loop(self.method, trainer, [member.name for member in members], folder, monitors, stretch)
+
+        results, reference = [], self.data.reference_for(self.env)
+        for index, (member, config) in enumerate(zip(members, self.population.configs, strict=True)):
+            diverged = bool(trainer.status[index] == Status.DIVERGED)
+            mean = None if self.env is None or diverged else float(simulator.final.returns[index].mean())
+            results.append(
+                {"method": self.method, "seed": member.seed, "settings": asdict(config), "swept": member.settings}
+                | {"steps": int(trainer.learner.step[index]), "diverged": diverged}
+                | {"return": mean, "score": tasks.normalised_score(mean, reference)}
+            )
+        summary = {"steps": trainer.step, "updates_per_second": trainer.updates_per_second, "env": self.env}
+        return summary | {"shared_ensemble": self.ensemble is not None, "members": results}
+
+
+class PolicySaver(Monitor):
+    """Keeps the policy file as fresh as the checkpoint, so that an unfinished run can be used too."""
+
+    def __init__(self, job: PolicyJob, trainer: Trainer, folder: RunFolder) -> None:
+        assert isinstance(trainer.learner, PolicyLearner)
+        self.job, self.trainer, self.folder, self.actor = job, trainer, folder, trainer.learner.policy
+
+    def snapshot(self) -> Policies:
+        return Policies(self.actor, self.job.schema, self.job.scaling)
+
+    def save(self) -> None:
+        job = self.job
+        description = {"method": job.method, "settings": asdict(job.population.config)}
+        description |= {"schema": asdict(job.schema), "scaling": job.scaling.to_json()}
+        members = [
+            {"seed": member.seed, "swept": member.settings, "diverged": status == Status.DIVERGED}
+            for member, status in zip(job.population.members, self.trainer.status.tolist(), strict=True)
+        ]
+        save_tensors(self.folder.path / POLICY_FILE, self.actor.state_dict(), {**description, "members": members})
+
+    def finish(self, board: object) -> None:
+        self.save()  # A run killed just after its last checkpoint has nothing left to train when resumed.

@@ -1,0 +1,75 @@
+"""What a training command returns, and its closing table."""
+
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from shlex import quote
+from typing import Any
+
+from leadline.console import figure, show, show_table
+
+Results = Sequence[Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run. It is a path too: `load_policy(run)` works."""
+
+    path: Path
+    summary: dict[str, Any]
+    """The contents of its summary.json."""
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @property
+    def members(self) -> list[dict[str, Any]]:
+        return list(self.summary["members"])
+
+    def show(self) -> None:
+        summary = self.summary
+        if summary["method"] == "dynamics":
+            show_ensemble(self.members)
+        else:
+            show_policies(self.members)
+            if summary["shared_ensemble"] and len({member["seed"] for member in self.members}) > 1:
+                show("The seeds share one ensemble, so their spread leaves out the model's own variance.")
+            if summary["env"] is None:
+                show("No returns were measured, because there was no --env.")
+        rate = f"{summary['updates_per_second']:,.0f} member-updates a second"
+        show(f"{summary['steps']:,} updates in {summary['seconds']:,.0f} s ({rate}; {summary['runtime']}).")
+        show(f"To see the curves: tensorboard --logdir {quote(str(self.path))}")
+
+
+def show_ensemble(members: Results) -> None:
+    rows = [
+        [
+            *(str(index), f"{member['steps']:,}", figure(member["holdout_error"])),
+            figure(member["holdout_log_likelihood"]),
+            ", ".join(note for note in ("elite", "diverged") if member[note]),
+        ]
+        for index, member in enumerate(members)
+    ]
+    show_table(["member", "updates", "held-out error", "log-likelihood", ""], rows)
+
+
+def show_policies(members: Results, extra_rows: Iterable[Sequence[str]] = ()) -> None:
+    """One row for each method and setting: the final policies' mean and standard deviation over seeds."""
+    groups: dict[str, list[Mapping[str, Any]]] = {}
+    for member in members:
+        label = " ".join([member["method"], *(f"{name}={value:g}" for name, value in member["swept"].items())])
+        groups.setdefault(label, []).append(member)
+    rows = []
+    for label, group in groups.items():
+        lost = sum(member["diverged"] for member in group)
+        seeds = f"{len(group) - lost} ({lost} more diverged)" if lost else str(len(group))
+        rows.append([label, seeds, *(_spread([member[key] for member in group]) for key in ("return", "score"))])
+    show_table(["policy", "seeds", "return", "score"], [*rows, *extra_rows])
+
+
+def _spread(values: Sequence[float | None]) -> str:
+    known = [value for value in values if value is not None]
+    if len(known) < 2:
+        return figure(known[0] if known else None)
+    return f"{figure(statistics.fmean(known))} ± {figure(float(f'{statistics.stdev(known):.2g}'))}"

@@ -1,0 +1,42 @@
+"""`leadline resume`."""
+
+from pathlib import Path
+
+from leadline.console import say
+from leadline.data.dataset import Dataset
+from leadline.data.load import load_dataset
+from leadline.engine.run_folder import RunFolder
+from leadline.errors import InputError
+from leadline.scripts.execute import execute
+from leadline.scripts.loading import RunPath
+from leadline.scripts.results import Run
+
+
+def resume(run: RunPath, data: str | Path | Dataset | None = None, device: str | None = None) -> Run:
+    """Continue an interrupted run from its last checkpoint.
+
+    Args:
+        run: The run's folder.
+        data: The run's dataset, if it has moved or never came from a file.
+        device: Where to continue. By default where it began, or on the CPU if that device is gone.
+    """
+    folder = RunFolder(Path(run))
+    recorded = folder.config["data"]
+    with folder.hold():
+        if folder.finished:
+            say(f"{folder.path} is already finished.")
+            result = Run(folder.path, folder.read("summary.json"))
+        else:
+            source = recorded["source"] or {"path": None, "options": {}}
+            if not isinstance(data, Dataset):
+                if data is None and source["path"] is None:
+                    raise InputError("This run's dataset was in memory. Pass it again: leadline.resume(run, data).")
+                data = load_dataset(data or source["path"], **source["options"])
+            if data.fingerprint != recorded["sha256"]:
+                raise InputError(
+                    f"The dataset is not the one that this run began with: it has {len(data):,} rows, the run's had "
+                    f"{recorded['rows']:,}, and their hashes differ. Name the original with --data, or start a new run."
+                )
+            result = execute(folder, data, device)
+    result.show()
+    return result
