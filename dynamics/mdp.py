@@ -81,7 +81,7 @@ class LearnedMDP(nn.Module):
 
         zeros = torch.zeros_like(rewards)
         return Step(
-            *(observations, actions, next_observations, rewards, terminals),
+            *(observations, actions, next_observations, actions, rewards, terminals),
             next_known=zeros + 1,
             real=zeros,
             penalties=zeros,

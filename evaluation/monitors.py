@@ -1,19 +1,53 @@
 """What watches a policy while it trains."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 
 import torch
 from torch import Tensor
 
+from leadline.console import say
+from leadline.data.schema import Array
+from leadline.dynamics.pessimism import RewardRange
 from leadline.engine.board import Board
 from leadline.engine.loop import Monitor
 from leadline.engine.threads import worker_pool
 from leadline.engine.trainer import Trainer
 from leadline.evaluation.simulator import Outcome
+from leadline.policies.base import BELIEVED
 from leadline.policies.policy import Policies
 
 INTERIM_RUNS, INTERIM_EPISODES = 10, 2
+
+
+class ValueWatch(Monitor):
+    """Logs what the critic believes beside the most that the logged rewards allow, and says when it runs away."""
+
+    def __init__(
+        self, trainer: Trainer, names: Sequence[str], rewards: RewardRange, discounts: Array, unit: float
+    ) -> None:
+        self.trainer, self.names, self.unit = trainer, names, unit
+        self.ceiling = unit * torch.tensor([rewards.best_value(discount) for discount in discounts])
+        # An untrained critic's guesses, and a model's rewards, may go a little over.
+        self.slack = unit * torch.tensor(0.25 * rewards.typical / (1 - discounts)) + 0.1 * self.ceiling
+        self.ran_away = torch.zeros(len(names), dtype=torch.bool)
+
+    def state(self) -> dict[str, Tensor]:
+        return {"overestimated": self.ran_away}
+
+    def watch(self, board: Board, metrics: Mapping[str, Tensor]) -> None:
+        if BELIEVED not in metrics:
+            return
+        believed, running = self.unit * metrics[BELIEVED], self.trainer.running
+        board.scalars({"value/believed": believed, "value/ceiling": self.ceiling}, self.trainer.step, running)
+        for member in running:
+            over = bool(believed[member] > self.ceiling[member] + self.slack[member])
+            if over and not self.ran_away[member]:
+                say(
+                    f"Warning: {self.names[member]} values its policy at {believed[member]:.4g}, but the logged rewards "
+                    f"allow at most {self.ceiling[member]:.4g}. Its critic is running away: use more pessimism."
+                )
+            self.ran_away[member] = over
 
 
 class SimulatorRuns(Monitor):
@@ -55,6 +89,6 @@ class SimulatorRuns(Monitor):
         assert self.pending is not None
         (step, members, future), self.pending = self.pending, None
         outcome = future.result()
-        figures = {"simulator/return": outcome.returns, "simulator/discounted_return": outcome.discounted}
+        figures = {"simulator/return": outcome.returns, "value/true": outcome.discounted}
         board.scalars({tag: torch.from_numpy(values.mean(1)) for tag, values in figures.items()}, step, members)
         return outcome

@@ -11,7 +11,7 @@ from leadline.data.dataset import Dataset
 from leadline.engine.population import plan
 from leadline.engine.runtime import Runtime
 from leadline.engine.sources import LoggedRows
-from leadline.engine.table import build_table, policy_scaling, space_of
+from leadline.engine.table import build_table, space_of
 from leadline.engine.trainer import Trainer
 from leadline.errors import InputError
 from leadline.evaluation.collection import Row, as_dataset, at_random, following, play
@@ -21,6 +21,7 @@ from leadline.policies.policy import Policies, Policy
 from leadline.policies.sac import SACConfig
 
 RANDOM_STEPS, ROUND = 1_000, 100
+CONFIG = SACConfig(cloning=0, temperature=0.05, entropy_backup=1, actor_anneal=0, critic_anneal=0)
 
 
 class OnlineSAC:
@@ -39,7 +40,7 @@ class OnlineSAC:
         fresh = list(islice(played, RANDOM_STEPS))
         yield from fresh
         data = as_dataset(self.env, iter(fresh), len(fresh))
-        scaling = policy_scaling(data, data.schema, standardise=True)
+        scaling = CONFIG.scaling(data, data.schema)
         trainer, source = self._trainer(data, build_table(data, scaling, self.runtime.device))
         filled = len(data)
         while True:
@@ -60,9 +61,8 @@ class OnlineSAC:
         yield from played
 
     def _trainer(self, data: Dataset, first_rows: torch.Tensor) -> tuple[Trainer, LoggedRows]:
-        config = SACConfig(cloning=0, temperature=0.05, entropy_backup=1, actor_anneal=0, critic_anneal=0)
-        population = plan(config, self.seed, 1, {})
+        population = plan(CONFIG, self.seed, 1, {})
         learner = population.build(lambda config: self.learner(config, space_of(data.schema))).to(self.runtime.device)
         table = torch.cat([first_rows, first_rows.new_zeros(self.steps + ROUND, first_rows.shape[1])])
-        source = LoggedRows(table, torch.arange(len(data)), config.batch_size)
+        source = LoggedRows(table, torch.arange(len(data)), CONFIG.batch_size)
         return Trainer(learner, source, population.seeds, self.steps, self.runtime), source

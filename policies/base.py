@@ -1,15 +1,21 @@
-"""What every method that learns a policy has in common."""
+"""What the methods that learn a policy have in common."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
+from torch import Tensor, nn
 
 from leadline.data.dataset import Dataset
-from leadline.data.schema import Array
-from leadline.engine.config import Config, Size
-from leadline.engine.learner import Learner
+from leadline.data.scaling import Affine, Scaling
+from leadline.data.schema import Array, Schema
+from leadline.engine.config import Config, Discount, Fraction, Size, Weight
+from leadline.engine.learner import Learner, Loss, Target, Update
 from leadline.policies.networks import Actor
+
+# The metric under which a critic reports what it thinks the policy's actions are worth.
+BELIEVED = "critic/policy_value"
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,50 @@ class PolicyConfig(Config):
         """The rows to learn from. A critic cannot use one that neither ends its episode nor says what came next."""
         return np.flatnonzero(data.next_known | data.terminals)
 
+    def reward_unit(self, data: Dataset) -> float:
+        """A typical reward becomes 0.1, which puts values near 10. A shift would change the task, so there is none."""
+        return (self.standardise and 10 * float(np.abs(data.rewards).mean(dtype=np.float64))) or 1.0
+
+    def scaling(self, data: Dataset, schema: Schema) -> Scaling:
+        """Continuous actions always span [-1, 1]."""
+        low, high = np.array(schema.low), np.array(schema.high)
+        return Scaling(
+            Affine.of(data.observations) if self.standardise else Affine.identity(len(schema.features)),
+            Affine.identity(len(schema.choices)) if schema.discrete else Affine((high + low) / 2, (high - low) / 2),
+            Affine(np.zeros(1), np.array([self.reward_unit(data)])),
+        )
+
+
+@dataclass(frozen=True)
+class CriticConfig(PolicyConfig):
+    discount: Discount = 0.99
+    """How much a reward one step later is worth."""
+    layer_norm: bool = True
+    """Normalise the critics' hidden layers, which bounds their values away from the data."""
+    critic_rate: Weight = 5e-4
+    """The critics' learning rate."""
+    critic_anneal: Fraction = 1 / 3
+    """The last part of the run, over which that rate falls to zero."""
+    target_rate: Fraction = 0.01
+    """How fast target networks follow."""
+
+    PAPER: ClassVar[Mapping[str, Any]] = {
+        "steps": 1_000_000, "standardise": False, "layer_norm": False, "critic_rate": 3e-4, "critic_anneal": 0,
+        "target_rate": 0.005,
+    }  # fmt: skip
+
+
+@dataclass(frozen=True)
+class ActorCriticConfig(CriticConfig):
+    critics: Size = 2
+    """Critics, of which the lowest counts."""
+    actor_rate: Weight = 5e-4
+    """The actor's learning rate."""
+    actor_anneal: Fraction = 1 / 3
+    """The last part of the run, over which that rate falls to zero."""
+
+    PAPER: ClassVar[Mapping[str, Any]] = {**CriticConfig.PAPER, "actor_rate": 3e-4, "actor_anneal": 0}
+
 
 PolicyConfigT = TypeVar("PolicyConfigT", bound=PolicyConfig, covariant=True)
 
@@ -41,3 +91,20 @@ class PolicyLearner(Learner[PolicyConfigT]):
     """A learner whose `policy` is what gets saved, evaluated and deployed."""
 
     policy: Actor
+
+    def critic_loss(self, network: nn.Module, value: Tensor) -> Loss:
+        return Loss(network, value, self.annealed(self.settings.critic_rate, self.settings.critic_anneal))
+
+    def actor_loss(self, network: nn.Module, value: Tensor) -> Loss:
+        return Loss(network, value, self.annealed(self.settings.actor_rate, self.settings.actor_anneal))
+
+    def critic_update(
+        self,
+        losses: dict[str, Loss],
+        follow: Sequence[tuple[nn.Module, nn.Module]],
+        believed: Tensor,
+        **metrics: Tensor,
+    ) -> Update:
+        """`follow` pairs each target network with its leader. `believed` is the value of the policy's actions."""
+        targets = [Target(follower, leader, self.settings.target_rate) for follower, leader in follow]
+        return Update(losses, targets, {BELIEVED: believed} | {f"policy/{name}": x for name, x in metrics.items()})

@@ -3,6 +3,7 @@
 import math
 
 import torch
+from einops import repeat
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -41,6 +42,7 @@ class GaussianActor(Actor):
 
     def __init__(self, space: Space, hidden: list[int]) -> None:
         super().__init__()
+        self.actions = space.actions
         self.network = StackedMLP([space.observations, *hidden, 2 * space.actions], exact_output=False)
 
     def gaussian(self, observations: Tensor) -> tuple[Tensor, Tensor]:
@@ -52,10 +54,14 @@ class GaussianActor(Actor):
         return torch.tanh(self.gaussian(observations)[0])
 
     def sample(self, observations: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
-        mean, log_std = self.gaussian(observations)
-        standard = noise.normal(*mean.shape[1:])
+        raw, log_probs = self.unsquashed(observations, noise.normal(observations.shape[1], 1, self.actions))
+        return torch.tanh(raw.squeeze(2)), log_probs.squeeze(2)
+
+    def unsquashed(self, observations: Tensor, standard: Tensor) -> tuple[Tensor, Tensor]:
+        """Samples before the tanh, and their log-probabilities after it, from (population, batch, sample, feature)."""
+        mean, log_std = (values.unsqueeze(2) for values in self.gaussian(observations))
         raw = mean + log_std.exp() * standard
-        return torch.tanh(raw), _squashed_log_density(raw, standard, log_std)
+        return raw, _squashed_log_density(raw, standard, log_std)
 
     def log_prob(self, observations: Tensor, actions: Tensor) -> Tensor:
         mean, log_std = self.gaussian(observations)
@@ -65,7 +71,31 @@ class GaussianActor(Actor):
 
 def _squashed_log_density(raw: Tensor, standard: Tensor, log_std: Tensor) -> Tensor:
     log_slope_of_tanh = 2 * (math.log(2) - raw - functional.softplus(-2 * raw))
-    return (-standard.square() / 2 - log_std - math.log(2 * math.pi) / 2 - log_slope_of_tanh).sum(-1)
+    return _log_density(standard, log_std) - log_slope_of_tanh.sum(-1)
+
+
+def _log_density(standard: Tensor, log_std: Tensor) -> Tensor:
+    return (-standard.square() / 2 - log_std - math.log(2 * math.pi) / 2).sum(-1)
+
+
+class PlainGaussianActor(DeterministicActor):
+    """A Gaussian around a bounded mean, with a spread that ignores the state. It suits logged actions at the bounds."""
+
+    stochastic = True
+
+    def __init__(self, space: Space, hidden: list[int]) -> None:
+        super().__init__(space, hidden)
+        self.log_std = nn.Parameter(torch.full((1, 1, space.actions), -1.0))
+
+    def sample(self, observations: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
+        """Draws beyond the bounds are clipped to them, and keep the density that they were drawn with."""
+        mean, log_std = self(observations), self.log_std.clamp(-5, 2)
+        standard = noise.normal(*mean.shape[1:])
+        return (mean + log_std.exp() * standard).clamp(-1, 1), _log_density(standard, log_std)
+
+    def log_prob(self, observations: Tensor, actions: Tensor) -> Tensor:
+        log_std = self.log_std.clamp(-5, 2)
+        return _log_density((actions - self(observations)) / log_std.exp(), log_std)
 
 
 class Critics(nn.Module):
@@ -78,6 +108,16 @@ class Critics(nn.Module):
     def forward(self, observations: Tensor, actions: Tensor) -> Tensor:
         values: Tensor = self.network(torch.cat([observations, actions], -1).unsqueeze(1))
         return values.squeeze(-1)
+
+    def of_many(self, observations: Tensor, actions: Tensor) -> Tensor:
+        """For actions shaped (population, batch, sample, feature): (population, ensemble, batch, sample)."""
+        values = self(repeated(observations, actions.shape[2]), actions.flatten(1, 2))
+        return torch.unflatten(values, -1, actions.shape[1:3])
+
+
+def repeated(rows: Tensor, times: int) -> Tensor:
+    """Each row of a batch, this many times running."""
+    return repeat(rows, "population batch feature -> population (batch times) feature", times=times)
 
 
 class Multiplier(nn.Module):

@@ -32,6 +32,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     previous = signal.signal(signal.SIGTERM, _terminate)
     try:
         _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+    except BrokenPipeError:
+        return 1
     except (InputError, OSError) as error:
         print(f"leadline: {error}", file=sys.stderr)
         return 2
@@ -91,7 +93,7 @@ def _parse(program: str, function: Callable[..., Any], config: Any, arguments: l
     first = next(iter(parameters.values()))
     hints |= {name: str | None if parameters[name].default is None else str for name in _PATHS if name in parameters}
     if first.default is first.empty:
-        hints[first.name] = tyro.conf.Positional[str]
+        hints[first.name] = Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar=first.name.upper())]
     if "sweep" in parameters:
         hints["sweep"] = Annotated[list[list[str]], tyro.conf.UseAppendAction, tyro.conf.arg(metavar="NAME=A,B,C ...")]
         parameters["sweep"] = parameters["sweep"].replace(default=[])

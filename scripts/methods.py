@@ -19,25 +19,78 @@ class Method:
     summary: str
     config: str
     continuous: str | None
-    discrete: str | None = None
+    discrete: str | None
 
 
+_SAC, _DISCRETE_SAC = "policies.sac:SAC", "policies.discrete_sac:DiscreteSAC"
 METHODS = {
     "mopo": Method(
         "SAC in a learned model whose rewards are lowered by its uncertainty",
-        "planners.mopo:MOPOConfig", "policies.sac:SAC",
+        "planners.mopo:MOPOConfig", _SAC, _DISCRETE_SAC,
     ),
     "morel": Method(
         "SAC in a learned model that halts wherever it is uncertain",
-        "planners.morel:MOReLConfig", "policies.sac:SAC",
-    ),
-    "sac": Method(
-        "soft actor-critic on the logged rows alone",
-        "policies.sac:SACConfig", "policies.sac:SAC",
+        "planners.morel:MOReLConfig", _SAC, _DISCRETE_SAC,
     ),
     "bc": Method(
-        "copy the logged actions",
-        "policies.bc:BCConfig", "policies.bc:BC",
+        "copy the logged actions, or only the best episodes'",
+        "policies.bc:BCConfig", "policies.bc:BC", "policies.bc:BC",
+    ),
+    "sac": Method(
+        "soft actor-critic on the logged rows alone, with a pull towards their actions",
+        "policies.sac:SACConfig", _SAC, _DISCRETE_SAC,
+    ),
+    "td3-bc": Method(
+        "TD3 with a pull towards logged actions",
+        "policies.td3_bc:TD3BCConfig", "policies.td3_bc:TD3BC", None,
+    ),
+    "rebrac": Method(
+        "td3-bc whose critic also pays for leaving the logged actions",
+        "policies.rebrac:ReBRACConfig", "policies.rebrac:ReBRAC", None,
+    ),
+    "iql": Method(
+        "value only logged actions, and copy the better ones",
+        "policies.iql:IQLConfig", "policies.iql:IQL", None,
+    ),
+    "awac": Method(
+        "copy logged actions in proportion to their advantage",
+        "policies.awac:AWACConfig", "policies.awac:AWAC", None,
+    ),
+    "cql": Method(
+        "push down the values of actions that were not logged",
+        "policies.cql:CQLConfig", "policies.cql:CQL", "policies.cql:DiscreteCQL",
+    ),
+    "bcq": Method(
+        "choose the best among actions like the logged ones",
+        "policies.bcq:BCQConfig", "policies.bcq:BCQ", "policies.bcq:DiscreteBCQ",
+    ),
+    "bear": Method(
+        "stay within the support of the logged actions",
+        "policies.bear:BEARConfig", "policies.bear:BEAR", None,
+    ),
+    "brac": Method(
+        "pay for diverging from a fitted copy of the logging policy",
+        "policies.brac:BRACConfig", "policies.brac:BRAC", None,
+    ),
+    "sac-n": Method(
+        "SAC that believes the lowest of many critics",
+        "policies.sac_n:SACNConfig", _SAC, None,
+    ),
+    "edac": Method(
+        "sac-n with fewer critics, kept diverse",
+        "policies.sac_n:EDACConfig", "policies.sac_n:EDAC", None,
+    ),
+    "dqn": Method(
+        "Double DQN on the logged rows (discrete actions)",
+        "policies.base:CriticConfig", None, "policies.dqn:DQN",
+    ),
+    "ensemble-dqn": Method(
+        "DQN with many heads, acting on their mean (discrete actions)",
+        "policies.dqn:EnsembleDQNConfig", None, "policies.dqn:DQN",
+    ),
+    "rem": Method(
+        "DQN trained on random mixtures of its heads (discrete actions)",
+        "policies.dqn:EnsembleDQNConfig", None, "policies.dqn:REM",
     ),
 }  # fmt: skip
 

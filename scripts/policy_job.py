@@ -20,11 +20,11 @@ from leadline.engine.run_folder import RunFolder
 from leadline.engine.runtime import Runtime
 from leadline.engine.sources import LoggedRows, Source
 from leadline.engine.storage import save_tensors
-from leadline.engine.table import build_table, policy_scaling, space_of
+from leadline.engine.table import build_table, space_of
 from leadline.engine.trainer import BLOCK, Status, Trainer
 from leadline.engine.transitions import Transitions
 from leadline.errors import InputError
-from leadline.evaluation.monitors import SimulatorRuns
+from leadline.evaluation.monitors import SimulatorRuns, ValueWatch
 from leadline.evaluation.simulator import simulate
 from leadline.planners.rollouts import MixedRows, RolloutConfig
 from leadline.policies.base import PolicyConfig, PolicyLearner
@@ -66,9 +66,14 @@ class PolicyJob:
     env: str | None = None
     episodes: int = 10
 
+    @property
+    def config(self) -> PolicyConfig:
+        config: PolicyConfig = self.population.config
+        return config
+
     @cached_property
     def scaling(self) -> Scaling:
-        return policy_scaling(self.data, self.schema, self.population.config.standardise)
+        return self.config.scaling(self.data, self.schema)
 
     @cached_property
     def rewards(self) -> RewardRange:
@@ -99,12 +104,14 @@ class PolicyJob:
         trainer, members = self.trainer(), self.population.members
         saver = PolicySaver(self, trainer, folder)
         monitors: list[Monitor] = [saver]
+        discounts = np.array([getattr(config, "discount", 0.99) for config in self.population.configs])
+        unit, names = float(self.scaling.rewards.scale[0]), [member.name for member in members]
+        monitors.append(values := ValueWatch(trainer, names, self.rewards, discounts, unit))
         if self.env is not None:
-            discounts = np.array([getattr(config, "discount", 0.99) for config in self.population.configs])
             play = partial(simulate, name=self.env, discounts=discounts, new_reward=self.data.new_reward)
             monitors.append(simulator := SimulatorRuns(trainer, saver.snapshot, play, self.episodes))
         stretch = whole_blocks(np.clip(trainer.steps / 100, 200, 1000))
-        run_loop(self.method, trainer, [member.name for member in members], folder, monitors, stretch)
+        run_loop(self.method, trainer, names, folder, monitors, stretch)
 
         results, reference = [], self.data.reference_for(self.env)
         for index, (member, config) in enumerate(zip(members, self.population.configs, strict=True)):
@@ -113,6 +120,7 @@ class PolicyJob:
             results.append(
                 {"method": self.method, "seed": member.seed, "settings": asdict(config), "swept": member.settings}
                 | {"steps": int(trainer.learner.step[index]), "diverged": diverged}
+                | {"overestimated": bool(values.ran_away[index])}
                 | {"return": mean, "score": tasks.normalised_score(mean, reference)}
             )
         summary = {"steps": trainer.step, "updates_per_second": trainer.updates_per_second, "env": self.env}

@@ -35,6 +35,8 @@ class Run:
             show_policies(self.members)
             if summary["shared_ensemble"] and len({member["seed"] for member in self.members}) > 1:
                 show("The seeds share one ensemble, so their spread leaves out the model's own variance.")
+            if count := sum(member["overestimated"] for member in self.members):
+                show(f"{count} of the critics ended by believing more than the rewards allow. Distrust their policies.")
             if summary["env"] is None:
                 show("No returns were measured, because there was no --env.")
         rate = f"{summary['updates_per_second']:,.0f} member-updates a second"

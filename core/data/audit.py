@@ -72,7 +72,7 @@ def audit(data: Dataset) -> Audit:
             f"The state jumps as if reset after {len(jumps):,} rows where no episode ends: "
             f"{_cited(data, jumps)}. If those are episode ends, mark them."
         )
-    if len(repeats) > len(data) / 100:
+    if len(repeats) > len(data) / 20:
         warnings.append(f"{len(repeats):,} rows repeat an earlier row exactly: {_cited(data, repeats.tolist())}.")
     if fragments := int(np.sum(data.timeouts[ends] & (lengths < lengths.max() / 2))):
         warnings.append(f"{fragments:,} of {len(lengths):,} episodes were cut short early; their returns are partial.")

@@ -7,7 +7,7 @@ from leadline.data.scaling import Affine
 from leadline.data.schema import Array
 
 _SAMPLE_ROWS = 20_000
-_USUAL_LIMITS = (1000, 999, 700, 600, 500, 300, 280, 200, 150, 100, 50)
+_USUAL_LIMITS = (50, 100, 150, 200, 280, 300, 500, 600, 700, 999, 1000)
 
 
 def evenly(rows: Array, most: int = _SAMPLE_ROWS) -> Array:
@@ -65,6 +65,7 @@ def jumps(observations: Array, ends: Array) -> Array:
     """The rows, other than `ends`, after which the state moves as only a reset would move it.
 
     One column that steps now and then is a switch or a set point, so a jump must also move most of the columns.
+    An impact moves them all, but over several steps, so a jump must also dwarf the steps on either side.
     """
     rows = np.flatnonzero(~ends[:-1])
     if not len(rows):
@@ -84,7 +85,10 @@ def jumps(observations: Array, ends: Array) -> Array:
         steps = np.abs(observations[1:][chunk] - observations[chunk])
         large = np.flatnonzero(size(steps) > limit)
         found[chunk][large] = (steps[large] * gain > 1).sum(1) >= np.count_nonzero(unit) / 2
-    return np.flatnonzero(found & ~ends)
+    rows = np.flatnonzero(found & ~ends)
+    before, own, after = (np.clip(rows + offset, 0, len(ends) - 2) for offset in (-1, 0, 1))
+    sizes = [size(np.abs(observations[at + 1] - observations[at])) for at in (before, own, after)]
+    return np.asarray(rows[sizes[1] > 3 * np.maximum(sizes[0], sizes[2])])
 
 
 def unflagged_resets(observations: Array, terminals: Array) -> Array:
@@ -94,9 +98,9 @@ def unflagged_resets(observations: Array, terminals: Array) -> Array:
         jump = JumpSize(observations, observations[1:], ordinary)
         for limit in _USUAL_LIMITS:
             due = ordinary[(age[ordinary] + 1) % limit == 0]
-            due = due[~resets[due]]
             if len(due) >= 3 and np.quantile(jump(evenly(due)), 0.25) > jump.rare:
                 resets[due] = True
+                break
     resets[jumps(observations, terminals | resets)] = True
     return resets
 

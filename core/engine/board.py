@@ -30,7 +30,7 @@ class Board:
                     self.writers[member].add_histogram(tag, drawable.double(), step, bins="sqrt")
 
     def overlay(self, category: str, charts: Mapping[str, Sequence[str]]) -> None:
-        """Draw each group of tag patterns on one chart, in the Custom Scalars tab. TensorBoard takes one layout per run."""
+        """Draw each group of tag patterns on one Custom Scalars chart. TensorBoard takes one layout per run."""
         if self.laid_out:
             return
         self.laid_out = True

@@ -62,6 +62,10 @@ class Learner(nn.Module, Generic[ConfigT]):
         """Plain tensor code: no reading of values, no shape that depends on them, no randomness but `noise`."""
         raise NotImplementedError
 
+    def past(self, fraction: Tensor) -> Tensor:
+        """1 once this fraction of the run is done, and 0 before."""
+        return (self.step >= fraction * self.last_step).float()
+
     def annealed(self, rate: Tensor, over: Tensor) -> Tensor:
         """`rate`, falling to zero along a cosine during the last fraction `over` of the run."""
         left = 1 - self.step / self.last_step

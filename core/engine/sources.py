@@ -31,7 +31,7 @@ class LoggedRows:
     def pick(self, member: int, generator: torch.Generator, *shape: int) -> Tensor:
         """Random row numbers for one member."""
         choices = self.choices[member % len(self.choices)]
-        return choices.take(torch.randint(len(choices), shape, generator=generator, device=choices.device))
+        return torch.take(choices, torch.randint(len(choices), shape, generator=generator, device=choices.device))
 
     def draw(self, generators: Sequence[torch.Generator], count: int, size: int) -> Tensor:
         picks = torch.stack([self.pick(member, stream, count, size) for member, stream in enumerate(generators)], 1)

@@ -23,6 +23,8 @@ class Transitions:
     observations: Tensor
     actions: Tensor
     next_observations: Tensor
+    next_actions: Tensor
+    """The action logged next. Where there is none, the row's own."""
     rewards: Tensor
     """Before any penalty."""
     terminals: Tensor
@@ -47,10 +49,10 @@ class Transitions:
     @classmethod
     def unpack(cls, rows: Tensor, space: Space) -> Self:
         """Views into packed rows."""
-        widths = [space.observations, space.actions, space.observations]
+        widths = [space.observations, space.actions] * 2
         *vectors, scalars = rows.split([*widths, rows.shape[-1] - sum(widths)], -1)
         return cls(*vectors, *scalars.unbind(-1))
 
     @classmethod
     def width(cls, space: Space) -> int:
-        return 2 * space.observations + space.actions + len(fields(Transitions)) - 3
+        return 2 * (space.observations + space.actions) + len(fields(Transitions)) - 4

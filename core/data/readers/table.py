@@ -22,7 +22,7 @@ from leadline.extras import needs_extra
 with needs_extra("tables", "Reading a table"):
     import duckdb
 
-LEROBOT: dict[str, Any] = {"observations": ("observation.state",), "actions": ("action",), "episode": "episode_index"}
+LEROBOT = {"observations": ("observation.state",), "actions": ("action",), "episode": "episode_index"}
 
 
 def read(path: Path, reading: Reading, parquet: bool) -> Contents:
@@ -42,7 +42,7 @@ def read(path: Path, reading: Reading, parquet: bool) -> Contents:
 def _with_lists(table: ParquetTable, reading: Reading) -> Reading:
     """Fill in LeRobot's usual columns, and let a list's name stand for all of its parts."""
     if {"observation.state", "action", "episode_index"} <= table.types.keys():
-        usual = LEROBOT | ({"reward": "next.reward"} if "next.reward" in table.types else {})
+        usual: dict[str, Any] = LEROBOT | ({"reward": "next.reward"} if "next.reward" in table.types else {})
         reading = Reading(**usual | reading.given())
     lists = {plain(name): parts for name, parts in table.lists.items()}
 
