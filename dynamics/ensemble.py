@@ -86,8 +86,8 @@ class Ensemble:
         """Each member's prediction on the networks' scale, and its probability of an ending."""
         network, inputs = self.network(standardised), self.inputs.apply(np.hstack([observations, actions]))
         blocks = [network(block[None, None]) for block in torch.from_numpy(inputs).split(_BLOCK_ROWS)]
-        mean, log_variance, ending = (torch.cat(parts, 2) for parts in zip(*blocks, strict=True))
-        return Prediction(mean, torch.exp(log_variance / 2)), torch.sigmoid(ending) * self.episodes_end
+        mean, variance, ending = (torch.cat(parts, 2) for parts in zip(*blocks, strict=True))
+        return Prediction(mean, variance.sqrt()), torch.sigmoid(ending) * self.episodes_end
 
     def predict(self, observations: ArrayLike, actions: ArrayLike, measure: Measure = "total") -> Forecast:
         """What follows each observation and action, given as one row or as many."""

@@ -80,7 +80,7 @@ class GaussianMember(Learner[EnsembleConfig]):
     def errors(self, batch: Transitions) -> tuple[Tensor, Tensor, Tensor]:
         """Per row: the squared error, twice the negative log-likelihood less its constant, and the ending's loss."""
         inputs = torch.cat([batch.observations, batch.actions], -1).unsqueeze(1)
-        mean, log_variance, ending = (output.squeeze(1) for output in self.network(inputs))
+        mean, variance, ending = (output.squeeze(1) for output in self.network(inputs))
         change = (batch.next_observations - batch.observations)[..., : self.network.outcomes - 1]
         squared = (mean - self.to_outputs(torch.cat([change, batch.rewards[..., None]], -1))).square()
         # A row whose next state is unknown still teaches its reward and its ending. A constant teaches nothing.
@@ -88,7 +88,7 @@ class GaussianMember(Learner[EnsembleConfig]):
         counts = known * (self.to_outputs.gain > 0)
         return (
             (counts * squared).mean(-1),
-            (counts * (squared * torch.exp(-log_variance) + log_variance)).mean(-1),
+            (counts * (squared / variance + variance.log())).mean(-1),
             functional.binary_cross_entropy_with_logits(ending, batch.terminals, reduction="none"),
         )
 

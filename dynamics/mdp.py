@@ -53,10 +53,10 @@ class LearnedMDP(nn.Module):
     def predict(self, observations: Tensor, actions: Tensor) -> tuple[Prediction, Tensor]:
         """Each member's prediction and logit of an ending. All of the population share one ensemble."""
         inputs = rearrange(self.to_network(torch.cat([observations, actions], -1)), "p b f -> 1 1 (p b) f")
-        mean, log_variance, ending = (
+        mean, variance, ending = (
             rearrange(output, "1 e (p b) ... -> p e b ...", p=len(observations)) for output in self.network(inputs)
         )
-        return Prediction(mean, torch.exp(log_variance / 2)), ending
+        return Prediction(mean, variance.sqrt()), ending
 
     def uncertainty(self, prediction: Prediction, measure: Measure | None = None) -> Tensor:
         return MEASURES[measure or self.measure](prediction.scaled(self.units))

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from leadline.data.scaling import Affine
 from leadline.data.schema import Schema
@@ -23,7 +22,7 @@ class Prediction:
 
 
 class GaussianNetwork(nn.Module):
-    """`copies` networks that each give a mean and log-variance per outcome, and the logit of the episode ending.
+    """`copies` networks that each give a mean and a variance per outcome, and the logit of the episode ending.
 
     The context is forecast from its own past by a second, small network, so that no action can reach it.
     """
@@ -50,10 +49,10 @@ class GaussianNetwork(nn.Module):
         outputs = self.body(inputs)
         if self.forecaster is not None:
             outputs = torch.where(self.is_context, self.forecaster(inputs.index_select(-1, self.context[0])), outputs)
-        mean, log_variance, ending = outputs.split([self.outcomes, self.outcomes, 1], -1)
-        log_variance = self.highest - functional.softplus(self.highest - log_variance)
-        log_variance = self.lowest + functional.softplus(log_variance - self.lowest)
-        return mean, log_variance, ending.squeeze(-1)
+        mean, unbounded, ending = outputs.split([self.outcomes, self.outcomes, 1], -1)
+        # PETS bounds the log-variance with two softpluses. This is the exponential of that, and much cheaper.
+        variance = self.lowest.exp() + self.highest.exp() * torch.sigmoid(unbounded - self.highest)
+        return mean, variance, ending.squeeze(-1)
 
 
 class Convert(nn.Module):

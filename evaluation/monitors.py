@@ -44,7 +44,7 @@ class ValueWatch(Monitor):
             over = bool(believed[member] > self.ceiling[member] + self.slack[member])
             if over and not self.ran_away[member]:
                 say(
-                    f"Warning: {self.names[member]} values its policy at {believed[member]:.4g}, but the logged rewards "
+                    f"Warning: {self.names[member]} values its policy at {believed[member]:.4g}, but the rewards "
                     f"allow at most {self.ceiling[member]:.4g}. Its critic is running away: use more pessimism."
                 )
             self.ran_away[member] = over

@@ -21,7 +21,7 @@ from leadline.engine.transitions import Space, Transitions
 from leadline.errors import InputError
 from leadline.policies.networks import Actor
 
-CPU_LANES, GPU_LANES = 500, 10_000
+CPU_LANES, GPU_LANES = 1_000, 10_000
 PROBE_ROWS = 512
 
 

@@ -64,7 +64,7 @@ class ActionVAE(nn.Module):
 
 
 class BestCandidate(Actor):
-    """Acts by the first critic's favourite among its proposals. The draws behind them are fixed, so it is repeatable."""
+    """Acts by the first critic's favourite among its proposals. Their draws are fixed, so it is repeatable."""
 
     draws: Tensor
 

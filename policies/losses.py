@@ -60,7 +60,7 @@ def soft_minimum(q: Tensor, share: Tensor) -> Tensor:
 
 
 def gradient_agreement(gradients: Tensor) -> Tensor:
-    """EDAC: the cosines between different critics' action gradients, summed and divided by one less than the critics."""
+    """EDAC: the cosines between different critics' action gradients, summed over pairs, over N - 1."""
     directions = gradients / torch.sqrt(gradients.square().sum(-1, keepdim=True) + 1e-20)
     all_pairs, own = directions.sum(1).square().sum(-1), directions.square().sum((1, 3))
     return (all_pairs - own) / (gradients.shape[1] - 1)

@@ -66,7 +66,7 @@ class Scan:
         states = [[tensor[group] if len(tensor) > 1 else tensor for tensor in self.state] for group in groups]
         # Copies, because views would tie the compiled code to the size of the population.
         state, inputs = [tensor.clone() for tensor in states[0]], [tensor[groups[0]].clone() for tensor in inputs]
-        graph, used = trace(self.step, state, inputs)
+        graph, used = trace(self.step, state, inputs, self.runtime)
         compiled = compile_graph(graph, self.runtime.cuda, cores // self.workers)
 
         def bind(state: list[Tensor]) -> Function:

@@ -6,13 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
+from leadline.engine.lowering import lowerings
 from leadline.engine.noise import Noise
 from leadline.engine.population import tensors
+from leadline.engine.runtime import Runtime
 
 Function = Callable[..., Sequence[Tensor]]
 
 
-def trace(step: nn.Module, state: Sequence[Tensor], inputs: Sequence[Tensor]) -> tuple[fx.GraphModule, list[int]]:
+def trace(
+    step: nn.Module, state: Sequence[Tensor], inputs: Sequence[Tensor], runtime: Runtime
+) -> tuple[fx.GraphModule, list[int]]:
     """Record `step(*inputs[:-2], Noise(*inputs[-2:]))`, with `state` standing in for its tensors.
 
     The tensors are fake while tracing, so a step that reads a value back, or branches on one, raises. Returns the
@@ -30,7 +34,7 @@ def trace(step: nn.Module, state: Sequence[Tensor], inputs: Sequence[Tensor]) ->
         return torch.func.functional_call(step, swapped, (*arguments[len(state) : -2], Noise(*arguments[-2:])))
 
     with torch.no_grad():
-        graph = make_fx(flat, _DECOMPOSITIONS, tracing_mode="fake")(*state, *inputs)
+        graph = make_fx(flat, lowerings(runtime), tracing_mode="fake")(*state, *inputs)
     graph.graph.eliminate_dead_code()
     placeholders = graph.graph.find_nodes(op="placeholder")
     used = [position for position, node in enumerate(placeholders) if node.users]
@@ -46,22 +50,9 @@ def compile_graph(graph: fx.GraphModule, cuda: bool, threads: int) -> Function:
     import torch._inductor
 
     # The C++ wrapper runs a whole step without the interpreter lock, so that members can run on separate threads.
-    options: dict[str, Any] = {"combo_kernels": True} if cuda else {"cpp_wrapper": True, "cpp.threads": threads}
+    on_cpu = {"cpp_wrapper": True, "cpp.threads": threads, "cpp.enable_floating_point_contract_flag": "fast"}
+    options: dict[str, Any] = {"combo_kernels": True} if cuda else on_cpu
     examples = [node.meta["val"] for node in graph.graph.find_nodes(op="placeholder")]
     with torch.no_grad():
         compiled: Function = torch._inductor.compile(graph, examples, options)
     return compiled
-
-
-def _layer_norm(x: Tensor, shape: Sequence[int], weight: Tensor | None, bias: Tensor | None, epsilon: float) -> Any:
-    """Two plain passes over a row that is in cache beat the compiler's one-pass Welford reduction."""
-    if len(shape) > 1 or weight is not None or bias is not None:
-        return NotImplemented
-    mean = x.mean(-1, keepdim=True)
-    gain = torch.rsqrt((x - mean).square().mean(-1, keepdim=True) + epsilon)
-    if x.device.type == "cpu":  # Stacked, they are stored once per row instead of recomputed for each element.
-        mean, gain = torch.stack([mean, gain])
-    return (x - mean) * gain, mean, gain
-
-
-_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {torch.ops.aten.native_layer_norm.default: _layer_norm}

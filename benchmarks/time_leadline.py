@@ -1,0 +1,88 @@
+"""Time one Leadline job, on the code that the commands run. `speed.py` calls this in a fresh process."""
+
+import argparse
+import json
+import os
+import tempfile
+import time
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import numpy as np
+import torch
+from timing import random_arrays, report
+
+import leadline
+from leadline.dynamics.likelihood import EnsembleConfig
+from leadline.dynamics.training import EnsembleJob
+from leadline.engine.board import Board
+from leadline.engine.population import plan
+from leadline.engine.runtime import choose_runtime
+from leadline.scripts.methods import config_class
+from leadline.scripts.policy_job import PolicyJob
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("job", help="dynamics, rollouts, act, or a method")
+    parser.add_argument("--members", type=int, default=1)
+    parser.add_argument("--steps", type=int, default=1000, help="updates per timed call")
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--discrete", action="store_true")
+    parser.add_argument("--device")
+    parser.add_argument("--precision", default="auto")
+    parser.add_argument("--preset", default="paper")
+    parser.add_argument("--settings", type=json.loads, default={})
+    args = parser.parse_args()
+    started = float(os.environ.get("LAUNCHED", time.time()))
+
+    arrays = random_arrays(args.rows, args.discrete)
+    sizes = {"arrays_gb": sum(array.nbytes for array in arrays.values()) / 1e9}
+    data = leadline.Dataset(**arrays, action_type="discrete" if args.discrete else "continuous")
+    runtime = choose_runtime(args.device, args.precision, "on", 0)
+    with tempfile.TemporaryDirectory() as scratch:
+        if args.job == "act":
+            return time_act(Path(scratch), started)
+        if args.job == "dynamics":
+            job = EnsembleJob(data, EnsembleConfig.preset(args.preset).changed(args.settings), 0, runtime)
+            trainer = job.trainer(*job.scales(), np.arange(len(data)))
+            return report(lambda: trainer.advance(args.steps), args.steps, started, **sizes)
+
+        method = "mopo" if args.job == "rollouts" else args.job
+        config = config_class(method).preset(args.preset).changed(args.settings)
+        ensemble = untrained_ensemble(Path(scratch)) if method in ("mopo", "morel") else None
+        trainer = PolicyJob(method, data, data.schema, plan(config, 0, args.members, {}), runtime, ensemble).trainer()
+        board, members = Board(Path(scratch), list(map(str, range(args.members))), 0), trainer.running
+
+        def train() -> None:
+            board.scalars(trainer.advance(args.steps), trainer.step, members)
+            trainer.source.report(board, trainer.step, members)
+            assert trainer.running == members, "a member diverged, which would flatter the rate"
+
+        def imagine() -> None:
+            trainer.source.imagine(0, members)
+            trainer.source.latest.cpu()
+
+        if args.job == "rollouts":
+            report(imagine, args.members * config.rollout_rows, started)
+        else:
+            report(train, args.members * args.steps, started, **sizes)
+        board.close()
+
+
+def untrained_ensemble(scratch: Path):
+    with redirect_stdout(None):
+        data = leadline.Dataset(**random_arrays(1000))
+        return leadline.load_dynamics(leadline.train_dynamics(data, scratch / "model", steps=1, device="cpu"))
+
+
+def time_act(scratch: Path, started: float) -> None:
+    data = leadline.Dataset(**random_arrays(1000))
+    with redirect_stdout(None):
+        policy = leadline.load_policy(leadline.train("sac", data, scratch / "run", steps=1, device="cpu"))
+    report(lambda: [policy.act(row) for row in data.observations], len(data), started)
+
+
+if __name__ == "__main__":
+    with torch.no_grad():
+        main()
