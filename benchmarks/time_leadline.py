@@ -2,15 +2,12 @@
 
 import argparse
 import json
-import os
 import tempfile
-import time
 from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
-import torch
-from timing import random_arrays, report
+from timing import random_arrays, serve
 
 import leadline
 from leadline.dynamics.likelihood import EnsembleConfig
@@ -31,22 +28,21 @@ def main() -> None:
     parser.add_argument("--discrete", action="store_true")
     parser.add_argument("--device")
     parser.add_argument("--precision", default="auto")
+    parser.add_argument("--compile", default="on")
     parser.add_argument("--preset", default="paper")
     parser.add_argument("--settings", type=json.loads, default={})
     args = parser.parse_args()
-    started = float(os.environ.get("LAUNCHED", time.time()))
 
     arrays = random_arrays(args.rows, args.discrete)
-    sizes = {"arrays_gb": sum(array.nbytes for array in arrays.values()) / 1e9}
     data = leadline.Dataset(**arrays, action_type="discrete" if args.discrete else "continuous")
-    runtime = choose_runtime(args.device, args.precision, "on", 0)
+    runtime = choose_runtime(args.device, args.precision, args.compile, 0)
     with tempfile.TemporaryDirectory() as scratch:
         if args.job == "act":
-            return time_act(Path(scratch), started)
+            return time_act(Path(scratch))
         if args.job == "dynamics":
             job = EnsembleJob(data, EnsembleConfig.preset(args.preset).changed(args.settings), 0, runtime)
             trainer = job.trainer(*job.scales(), np.arange(len(data)))
-            return report(lambda: trainer.advance(args.steps), args.steps, started, **sizes)
+            return serve(lambda: trainer.advance(args.steps), args.steps)
 
         method = "mopo" if args.job == "rollouts" else args.job
         config = config_class(method).preset(args.preset).changed(args.settings)
@@ -64,9 +60,9 @@ def main() -> None:
             trainer.source.latest.cpu()
 
         if args.job == "rollouts":
-            report(imagine, args.members * config.rollout_rows, started)
+            serve(imagine, args.members * config.rollout_rows)
         else:
-            report(train, args.members * args.steps, started, **sizes)
+            serve(train, args.members * args.steps)
         board.close()
 
 
@@ -76,13 +72,12 @@ def untrained_ensemble(scratch: Path):
         return leadline.load_dynamics(leadline.train_dynamics(data, scratch / "model", steps=1, device="cpu"))
 
 
-def time_act(scratch: Path, started: float) -> None:
+def time_act(scratch: Path) -> None:
     data = leadline.Dataset(**random_arrays(1000))
     with redirect_stdout(None):
         policy = leadline.load_policy(leadline.train("sac", data, scratch / "run", steps=1, device="cpu"))
-    report(lambda: [policy.act(row) for row in data.observations], len(data), started)
+    serve(lambda: [policy.act(row) for row in data.observations], len(data))
 
 
 if __name__ == "__main__":
-    with torch.no_grad():
-        main()
+    main()

@@ -2,13 +2,13 @@
 
 import json
 import resource
-import statistics
+import sys
 import time
 
 import numpy as np
 
 OBSERVATIONS, ACTIONS, BATCH, CHOICES = 17, 6, 256, 6
-REPEATS = 5
+MARK = "timed:"
 
 
 def random_arrays(rows: int, discrete: bool = False) -> dict[str, np.ndarray]:
@@ -27,15 +27,15 @@ def random_arrays(rows: int, discrete: bool = False) -> dict[str, np.ndarray]:
     }
 
 
-def report(run, work: int, started: float, **extra: float) -> None:
-    """Print one JSON line: the median rate of `run`, which does `work` units and returns when they are done.
+def serve(run, work: int) -> None:
+    """Time `run`, which does `work` units and returns when they are done: once to warm up, then once per input line.
 
-    Its first call is a warm-up. Start-up is the time from `started` until that call ends, less a usual call.
+    Programs are driven in turns, so that a change in the machine's speed falls on all of them alike.
     """
-    ends = [time.time()]
-    for _ in range(REPEATS):
+    while True:
+        began = time.time()
         run()
-        ends.append(time.time())
-    seconds = statistics.median(np.diff(ends)[1:])
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    print(json.dumps({"rate": work / seconds, "start": ends[1] - seconds - started, "peak_gb": peak, **extra}))
+        seconds, peak = time.time() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+        print(MARK, json.dumps({"rate": work / seconds, "seconds": seconds, "peak_gb": peak}), flush=True)
+        if not sys.stdin.readline():
+            return

@@ -46,14 +46,14 @@ class EnsembleConfig(Config):
     """Give each member its own resample of the rows."""
     check_each_pass: bool = False
     """Check the held-out error after each pass over the data, instead of 20 times in the run."""
-    patience: Size = 5
+    patience: Size = 10
     """A member stops after this many checks without a gain."""
     least_gain: Fraction = 0.0
     """The share by which held-out error must fall to count as a gain."""
 
     PAPER: ClassVar[Mapping[str, Any]] = {
         "steps": 2_000_000, "rate": 1e-3, "anneal": 0, "weight_decay": 1e-4, "standardise": False, "bootstrap": True,
-        "check_each_pass": True, "least_gain": 0.01,
+        "check_each_pass": True, "patience": 5, "least_gain": 0.01,
     }  # fmt: skip
 
     def __post_init__(self) -> None:

@@ -48,8 +48,11 @@ class RolloutConfig(Config):
             raise InputError(f"rollout_every must be a multiple of {BLOCK}, not {self.rollout_every}.")
 
     def lanes_on(self, runtime: Runtime) -> int:
-        """A CPU wants a step's activations to stay in cache; a GPU wants few, large steps."""
-        return self.lanes or min(GPU_LANES if runtime.cuda else CPU_LANES, math.ceil(self.rollout_rows / self.horizon))
+        """A CPU wants a step's activations to stay in cache; a GPU wants few, large steps.
+
+        It must not depend on a setting that can be swept, or a member would differ from the same one run alone.
+        """
+        return self.lanes or min(GPU_LANES if runtime.cuda else CPU_LANES, math.ceil(self.rollout_rows / 5))
 
 
 class Lanes(nn.Module):

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from leadline.engine.config import Range, Weight
 from leadline.engine.noise import Noise
-from leadline.engine.transitions import Transitions
+from leadline.engine.transitions import Space, Transitions
 from leadline.policies.losses import gradient_agreement, td_error
 from leadline.policies.sac import SAC, SACConfig
 
@@ -38,6 +38,10 @@ class EDACConfig(SACNConfig):
 
 
 class EDAC(SAC[EDACConfig]):
+    def __init__(self, config: EDACConfig, space: Space) -> None:
+        super().__init__(config, space)
+        self.critics.network.fusable = False  # The loss needs second derivatives.
+
     def fit_critics(self, batch: Transitions, target: Tensor, noise: Noise) -> Tensor:
         inputs = torch.cat([batch.observations, batch.actions], -1)
         inputs = inputs[:, None].repeat(1, self.config.critics, 1, 1).requires_grad_()  # A copy for each critic.

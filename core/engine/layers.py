@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+WIDEST_FUSED = 256
 Activation = Literal["relu", "silu"]
 ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {"relu": torch.relu, "silu": functional.silu}
 
@@ -32,7 +33,9 @@ class StackedMLP(nn.Module):
     ) -> None:
         super().__init__()
         self.activation, self.normalise, self.exact_output = activation, normalise, exact_output
-        self.products = torch.float32
+        self.products, self.triton = torch.float32, False
+        self.fusable = len(set(sizes[1:-1])) == 1 and max(sizes) <= WIDEST_FUSED
+        """Whether the Triton kernels can run it. They have no second derivative: clear this if one is needed."""
         self.depth = len(sizes) - 1
         for layer, (inputs, outputs) in enumerate(pairwise(sizes)):
             for name, rows in (("weight", inputs), ("bias", 1)):
@@ -44,6 +47,12 @@ class StackedMLP(nn.Module):
         return [(getattr(self, f"weight{layer}"), getattr(self, f"bias{layer}")) for layer in range(self.depth)]
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.triton and self.fusable:
+            from leadline.engine.fused import mlp
+
+            weights, biases = map(list, zip(*self.layers(), strict=True))
+            out: Tensor = mlp(x, weights, biases, self.activation, self.normalise, self.products != x.dtype)[0]
+            return out
         *hidden, (last_weight, last_bias) = self.layers()
         for weight, bias in hidden:
             x = _product(x, weight, self.products) + bias
@@ -59,8 +68,8 @@ def _product(x: Tensor, weight: Tensor, dtype: torch.dtype) -> Tensor:
     return x @ weight if dtype == x.dtype else (x.to(dtype) @ weight.to(dtype)).float()
 
 
-def set_products(module: nn.Module, dtype: torch.dtype) -> None:
-    """Run the products of every stacked MLP within `module` in `dtype`."""
+def set_products(module: nn.Module, dtype: torch.dtype, triton: bool = False) -> None:
+    """Choose how every stacked MLP within `module` does its arithmetic."""
     for part in module.modules():
         if isinstance(part, StackedMLP):
-            part.products = dtype
+            part.products, part.triton = dtype, triton

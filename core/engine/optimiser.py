@@ -50,11 +50,6 @@ class TrainingStep(nn.Module):
                 for name, loss in update.losses.items()
             ]
         with torch.no_grad():
-            metrics = {f"loss/{name}": value for name, value in losses.items()}
-            metrics |= {name: _member_mean(value) for name, value in update.metrics.items()}
-            self.metric_names = list(metrics)
-            figures = torch.stack(list(metrics.values()), 1)
-
             moments = {id(weight): name.replace(".", "/") for name, weight in learner.named_parameters()}
             first, second = (1 - beta ** (learner.step + 1) for beta in BETAS)
             correction = second.sqrt()
@@ -71,7 +66,11 @@ class TrainingStep(nn.Module):
                 for behind, ahead in zip(follower.parameters(), leader.parameters(), strict=True):
                     behind.add_(_like(rate, behind) * (ahead - behind))
             learner.step.add_(1)
-        return (figures,)
+
+            metrics = {f"loss/{name}": value for name, value in losses.items()}
+            metrics |= {name: _member_mean(value) for name, value in update.metrics.items()}
+            self.metric_names = list(metrics)
+            return (torch.stack(list(metrics.values()), 1),)
 
 
 def _member_mean(value: Tensor) -> Tensor:

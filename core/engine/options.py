@@ -4,4 +4,4 @@ from typing import Literal
 
 Preset = Literal["default", "paper"]
 Precision = Literal["auto", "float32", "bfloat16"]
-Compile = Literal["auto", "on", "off"]
+Compile = Literal["auto", "on", "off", "triton"]

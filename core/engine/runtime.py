@@ -24,6 +24,8 @@ class Runtime:
     device: str = "cpu"
     precision: Literal["float32", "bfloat16"] = "float32"
     compiled: bool = False
+    triton: bool = False
+    """Run each stacked MLP in Leadline's own kernels."""
 
     @property
     def products(self) -> torch.dtype:
@@ -41,10 +43,16 @@ class Runtime:
         if device is None and self.cuda and not torch.cuda.is_available():
             say(f"There is no {self.device} here, so this runs on the CPU.")
             device = "cpu"
-        return choose_runtime(device or self.device, self.precision, "on" if self.compiled else "off", 0)
+        if device is None or device == self.device:
+            compile: Compile = "triton" if self.triton else "on" if self.compiled else "off"
+            return choose_runtime(self.device, self.precision, compile, 0)
+        return choose_runtime(device, "auto", "on" if self.compiled else "off", 0)
 
     def __str__(self) -> str:
-        return f"{self.device}, {self.precision} products, {'compiled' if self.compiled else 'eager'}"
+        return (
+            f"{self.device}, {self.precision} products, {'compiled' if self.compiled else 'eager'}"
+            + " with Triton" * self.triton
+        )
 
 
 def choose_runtime(device: str | None, precision: Precision, compile: Compile, updates: int) -> Runtime:
@@ -55,11 +63,13 @@ def choose_runtime(device: str | None, precision: Precision, compile: Compile, u
             raise unknown(f"{name} option", str(value), get_args(options))
     if precision == "auto":
         precision = "bfloat16" if device == "cpu" and _cpu_has_bfloat16() else "float32"
-    compiled = compile == "on" or (compile == "auto" and updates >= WORTH_COMPILING)
+    compiled = compile in ("on", "triton") or (compile == "auto" and updates >= WORTH_COMPILING)
+    if compile == "triton" and device == "cpu":
+        raise InputError("--compile triton needs a CUDA device.")
     if compiled and not shutil.which(os.environ.get("CXX", _default_compiler())):
         say("No C++ compiler was found, so this runs eagerly, which is slower.")
         compiled = False
-    return Runtime(device, precision, compiled)
+    return Runtime(device, precision, compiled, compiled and compile == "triton")
 
 
 def choose_device(name: str | None) -> str:

@@ -4,10 +4,12 @@ import copy
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
+from leadline.engine.branches import side_by_side
 from leadline.engine.capture import Captured
 from leadline.engine.layers import set_products
 from leadline.engine.noise import CountingNoise, Noise, draw
@@ -28,7 +30,7 @@ class Scan:
     """
 
     def __init__(self, step: nn.Module, example: Tensor, runtime: Runtime) -> None:
-        set_products(step, runtime.products)
+        set_products(step, runtime.products, runtime.triton)
         self.step, self.runtime = step, runtime
         self.state = [tensor.detach() for tensor in tensors(step).values()]
 
@@ -67,7 +69,8 @@ class Scan:
         # Copies, because views would tie the compiled code to the size of the population.
         state, inputs = [tensor.clone() for tensor in states[0]], [tensor[groups[0]].clone() for tensor in inputs]
         graph, used = trace(self.step, state, inputs, self.runtime)
-        compiled = compile_graph(graph, self.runtime.cuda, cores // self.workers)
+        compile = partial(compile_graph, runtime=self.runtime, threads=cores // self.workers)
+        compiled = side_by_side(graph, compile) if self.runtime.cuda else compile(graph)
 
         def bind(state: list[Tensor]) -> Function:
             held = [state[position] for position in used if position < len(state)]

@@ -45,13 +45,13 @@ def trace(
     return graph, used
 
 
-def compile_graph(graph: fx.GraphModule, cuda: bool, threads: int) -> Function:
+def compile_graph(graph: fx.GraphModule, runtime: Runtime, threads: int) -> Function:
     """Inductor keeps the result on disk, keyed by the graph and its shapes, so that a second start is quick."""
     import torch._inductor
 
     # The C++ wrapper runs a whole step without the interpreter lock, so that members can run on separate threads.
     on_cpu = {"cpp_wrapper": True, "cpp.threads": threads, "cpp.enable_floating_point_contract_flag": "fast"}
-    options: dict[str, Any] = {"combo_kernels": True} if cuda else on_cpu
+    options: dict[str, Any] = {"combo_kernels": runtime.triton} if runtime.cuda else on_cpu
     examples = [node.meta["val"] for node in graph.graph.find_nodes(op="placeholder")]
     with torch.no_grad():
         compiled: Function = torch._inductor.compile(graph, examples, options)

@@ -1,0 +1,27 @@
+import pytest
+import torch
+from hypothesis import settings
+
+import leadline
+from tests.helpers import ORACLE, TINY_ENSEMBLE, slider_data
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--compile-all", action="store_true", help="compile every method, where others are only traced")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_thread():
+    """These networks are too small to share between threads."""
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def slider_models(tmp_path_factory):
+    """An ensemble of the slider task for each action type, by `discrete`."""
+    folder = tmp_path_factory.mktemp("models")
+    options = ORACLE | TINY_ENSEMBLE | {"steps": 600, "rate": 0.01}
+    return {d: leadline.train_dynamics(slider_data(discrete=d), folder / str(d), **options) for d in (False, True)}

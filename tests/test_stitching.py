@@ -1,0 +1,63 @@
+"""No logged episode goes from the start to the goal: a policy must join two pieces that cross.
+
+S ----> + ----> dead end       Most episodes start at S and go straight on.
+        |                      The rest start above the crossing and go down through it, to the goal.
+        G
+"""
+
+import gymnasium
+import numpy as np
+import pytest
+
+import leadline
+from tests.helpers import ORACLE, TINY_ENSEMBLE, play
+
+MOVES = np.array([[1, 0], [0, -1], [-1, 0], [0, 1]])
+
+
+class Crossing(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(-3, 3, (2,), np.float64)
+
+    def __init__(self, discrete, start=(-2, 0)):
+        self.discrete, self.start = discrete, np.array(start, float)
+        self.action_space = gymnasium.spaces.Discrete(4) if discrete else gymnasium.spaces.Box(-1, 1, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.steps = self.start, 0
+        return self.place, {}
+
+    def step(self, action):
+        wanted = np.clip(self.place + (MOVES[action] if self.discrete else action), -2, 2)
+        if np.abs(wanted).min() < 0.6:  # Anywhere off the two corridors is wall.
+            self.place = wanted
+        self.steps += 1
+        arrived = bool(self.place[1] < -1.5)
+        return self.place, float(arrived), arrived, self.steps >= 8, {}
+
+
+for is_discrete in (False, True):
+    gymnasium.register(f"Crossing{is_discrete}-v0", Crossing, max_episode_steps=8, kwargs={"discrete": is_discrete})
+
+
+def logs(discrete):
+    def heading(move):
+        return lambda _, rng: move if discrete else np.clip(MOVES[move] + rng.normal(0, 0.1, 2), -1, 1)
+
+    across, down = play(Crossing(discrete), heading(0), 2400), play(Crossing(discrete, (0, 2)), heading(1), 500)
+    assert not across["rewards"].any()
+    arrays = {key: np.concatenate([across[key], down[key]]) for key in across}
+    return leadline.Dataset(**arrays, action_choices=range(4) if discrete else None)
+
+
+@pytest.mark.parametrize(
+    ("method", "discrete"),
+    [*((name, False) for name in ("bc", "iql", "td3-bc", "mopo")), *((name, True) for name in ("bc", "cql", "morel"))],
+)
+def test_only_cloning_fails_to_join_the_pieces(method, discrete, tmp_path):
+    data, model = logs(discrete), None
+    if method in ("mopo", "morel"):
+        model = leadline.train_dynamics(data, tmp_path / "model", steps=1000, rate=0.01, **ORACLE | TINY_ENSEMBLE)
+    options = ORACLE | {"steps": 1500, "width": 64, "batch_size": 64, "episodes": 1}
+    run = leadline.train(method, data, tmp_path / "run", model, f"Crossing{discrete}-v0", **options)
+    assert run.members[0]["return"] == (method != "bc")
