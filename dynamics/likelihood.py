@@ -46,6 +46,8 @@ class EnsembleConfig(Config):
     """Give each member its own resample of the rows."""
     check_each_pass: bool = False
     """Check the held-out error after each pass over the data, instead of 20 times in the run."""
+    check_squared: bool = False
+    """Judge members by their mean squared error, which a few wild rows can rule, instead of each row's root of it."""
     patience: Size = 10
     """A member stops after this many checks without a gain."""
     least_gain: Fraction = 0.0
@@ -53,7 +55,7 @@ class EnsembleConfig(Config):
 
     PAPER: ClassVar[Mapping[str, Any]] = {
         "steps": 2_000_000, "rate": 1e-3, "anneal": 0, "weight_decay": 1e-4, "standardise": False, "bootstrap": True,
-        "check_each_pass": True, "patience": 5, "least_gain": 0.01,
+        "check_each_pass": True, "check_squared": True, "patience": 5, "least_gain": 0.01,
     }  # fmt: skip
 
     def __post_init__(self) -> None:

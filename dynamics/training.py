@@ -73,9 +73,10 @@ class EarlyStopping(Monitor):
         trainer, config = self.trainer, self.learner.config
         blocks = [block.expand(len(trainer.seeds), -1, -1) for block in self.held_out.split(500)]
         parts = [self.learner.errors(Transitions.unpack(block, self.learner.space)) for block in blocks]
-        error, misfit, ending = (torch.cat(values, 1).mean(1).cpu() for values in zip(*parts, strict=True))
-        nll = (misfit + math.log(2 * math.pi)) / 2
-        figures = {"holdout/error": error, "holdout/log_likelihood": -nll, "holdout/termination_loss": ending}
+        squared, misfit, ending = (torch.cat(values, 1).cpu() for values in zip(*parts, strict=True))
+        error = (squared if config.check_squared else squared.sqrt()).mean(1)
+        nll = (misfit.mean(1) + math.log(2 * math.pi)) / 2
+        figures = {"holdout/error": error, "holdout/log_likelihood": -nll, "holdout/termination_loss": ending.mean(1)}
         board.scalars(figures, trainer.step, trainer.running)
 
         running = trainer.status == Status.RUNNING

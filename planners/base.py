@@ -21,8 +21,8 @@ PAPER_SAC: dict[str, Any] = {
 class ModelBasedConfig(RolloutConfig, SACConfig):
     """SAC, trained on a mix of logged rows and rollouts in a pessimistic model."""
 
-    cloning: Weight = 0.1
-    """The pull towards logged actions, relative to the mean absolute value of Q."""
+    cloning: Weight = 0.15
+    """The pull towards logged actions, relative to mean |Q|. It weakens where the logs try actions widely."""
 
     def pessimism(self, rewards: RewardRange, held_out: Tensor) -> nn.Module:
         """The map from a step to its pessimistic form, given the quantiles of the uncertainty on held-out rows."""

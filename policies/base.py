@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from leadline.data.dataset import Dataset
@@ -12,6 +13,7 @@ from leadline.data.scaling import Affine, Scaling
 from leadline.data.schema import Array, Schema
 from leadline.engine.config import Config, Discount, Fraction, Size, Weight
 from leadline.engine.learner import Learner, Loss, Target, Update
+from leadline.engine.transitions import Space
 from leadline.policies.networks import Actor
 
 # The metric under which a critic reports what it thinks the policy's actions are worth.
@@ -91,6 +93,12 @@ class PolicyLearner(Learner[PolicyConfigT]):
     """A learner whose `policy` is what gets saved, evaluated and deployed."""
 
     policy: Actor
+    narrowness: Tensor
+    """How little of the action space the logs cover, from near 0 for random play to 1: see `data.coverage`."""
+
+    def __init__(self, config: PolicyConfigT, space: Space) -> None:
+        super().__init__(config, space)
+        self.register_buffer("narrowness", torch.ones(1, 1))
 
     def critic_loss(self, network: nn.Module, value: Tensor) -> Loss:
         return Loss(network, value, self.annealed(self.settings.critic_rate, self.settings.critic_anneal))

@@ -26,7 +26,7 @@ class CQLConfig(SACConfig):
     samples: Size = 3
     """Continuous actions drawn for each row from each of three proposals."""
     cloning: Weight = 0.0
-    """The pull towards logged actions, relative to the mean absolute value of Q."""
+    """The pull towards logged actions, relative to mean |Q|. It weakens where the logs try actions widely."""
 
     PAPER: ClassVar[Mapping[str, Any]] = {
         **SACConfig.PAPER, "depth": 3, "actor_rate": 1e-4, "entropy_backup": 0, "conservatism": 5, "softness": 1,

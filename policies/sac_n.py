@@ -22,7 +22,7 @@ class SACNConfig(SACConfig):
     critics: Annotated[int, Range(2)] = 10
     """Critics, of which the lowest counts."""
     cloning: Weight = 0.0
-    """The pull towards logged actions, relative to the mean absolute value of Q."""
+    """The pull towards logged actions, relative to mean |Q|. It weakens where the logs try actions widely."""
 
     PAPER: ClassVar[Mapping[str, Any]] = {**SACConfig.PAPER, "steps": 3_000_000, "depth": 3}
 

@@ -15,7 +15,10 @@ from leadline.scripts.dynamics import train_dynamics
 from leadline.scripts.results import Run, show_policies
 from leadline.scripts.train import train
 
-ENV, ROWS = "InvertedPendulum-v5", 10_000
+ENV, ROWS = "InvertedPendulum-v5", 20_000
+# Small networks and short runs, which are enough for this task.
+ENSEMBLE: dict[str, Any] = {"width": 64, "depth": 3, "members": 5, "elites": 4, "steps": 4000, "rate": 4e-3}
+POLICY: dict[str, Any] = {"width": 64, "batch_size": 128, "steps": 6000}
 
 
 def demo(out: str | Path | None = None, seed: int = 0, device: str | None = None) -> dict[str, Run]:
@@ -29,18 +32,16 @@ def demo(out: str | Path | None = None, seed: int = 0, device: str | None = None
     numbered = (Path("runs/demo" + f"-{number}" * (number > 1)) for number in count(1))
     folder = Path(out or next(path for path in numbered if not path.exists()))
     RunFolder(folder).check_free()
-    # Networks this small take less time to train than to compile.
-    shared: dict[str, Any] = {"seed": seed, "device": choose_device(device), "compile": "off", "width": 64}
-    shared["precision"] = "float32"
+    shared: dict[str, Any] = {"seed": seed, "device": choose_device(device)}
     path, model = folder / "random-play.hdf5", folder / "dynamics"
 
     say(f"Collecting random play in {ENV}, where 1000 is a perfect episode.")
     with redirect_stdout(StringIO()):  # One table at the end stands for each command's own.
         data = collect(ENV, path, rows=ROWS, seed=seed)
-        train_dynamics(path, model, steps=2000, depth=3, **shared)
-        shared |= {"env": ENV, "batch_size": 128}
-        runs = {name: train(name, path, folder / name, model, steps=5000, **shared) for name in ("mopo", "morel")}
-        runs["bc"] = train("bc", path, folder / "bc", steps=1000, **shared)
+        train_dynamics(path, model, **shared, **ENSEMBLE)
+        shared |= {"env": ENV, "seeds": 2, **POLICY}
+        runs = {name: train(name, path, folder / name, model, **shared) for name in ("mopo", "morel")}
+        runs["bc"] = train("bc", path, folder / "bc", **shared | {"steps": 1500})
     members = [member for run in runs.values() for member in run.members]
     show_policies(members, [["the data", "", figure(float(data.returns.mean())), "-"]])
     show(f"To see the curves and the uncertainty: tensorboard --logdir {quote(str(folder))}")

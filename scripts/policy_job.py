@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from leadline.data import tasks
+from leadline.data.coverage import narrowness
 from leadline.data.dataset import Dataset
 from leadline.data.scaling import Scaling
 from leadline.data.schema import Schema
@@ -84,6 +85,7 @@ class PolicyJob:
         data, population, device = self.data, self.population, self.runtime.device
         make, space = learner_class(self.method, self.schema.discrete), space_of(self.schema)
         learner = population.build(lambda config: make(config, space)).to(device)
+        learner.narrowness.fill_(narrowness(data, self.scaling.actions))
         rows = torch.from_numpy(population.config.rows(data)).to(device)
         logged = LoggedRows(build_table(data, self.scaling, device), rows, population.config.batch_size)
         source = logged if self.ensemble is None else self._mixed(logged, learner, self.ensemble)

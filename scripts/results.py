@@ -66,11 +66,11 @@ def show_policies(members: Results, extra_rows: Iterable[Sequence[str]] = ()) ->
     for label, group in groups.items():
         lost = sum(member["diverged"] for member in group)
         seeds = f"{len(group) - lost} ({lost} more diverged)" if lost else str(len(group))
-        rows.append([label, seeds, *(_spread([member[key] for member in group]) for key in ("return", "score"))])
+        rows.append([label, seeds, *(spread([member[key] for member in group]) for key in ("return", "score"))])
     show_table(["policy", "seeds", "return", "score"], [*rows, *extra_rows])
 
 
-def _spread(values: Sequence[float | None]) -> str:
+def spread(values: Sequence[float | None]) -> str:
     known = [value for value in values if value is not None]
     if len(known) < 2:
         return figure(known[0] if known else None)

@@ -138,8 +138,8 @@ def test_members_stop_on_their_own_and_the_best_are_elites(tmp_path):
     means = model.run(data.observations[held_out], data.actions[held_out], standardised=False)[0].mean[0].numpy()
     truth = np.c_[data.next_observations - data.observations, data.rewards][held_out]
     counts = np.c_[np.tile(data.next_known[held_out, None], 3), np.ones(len(held_out))]
-    saved = (counts * (means - model.outputs.apply(truth)) ** 2).mean((1, 2))
-    assert saved == pytest.approx(sorted(error.min() for error in errors), rel=1e-3)
+    saved = (counts * (means - model.outputs.apply(truth)) ** 2).mean(2) ** 0.5
+    assert saved.mean(1) == pytest.approx(sorted(error.min() for error in errors), rel=1e-3)
 
 
 def test_endings_are_learned_and_their_missing_next_states_teach_nothing(tmp_path):

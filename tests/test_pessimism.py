@@ -14,6 +14,7 @@ from leadline.dynamics.pessimism import Halt, Penalty, RewardRange
 from leadline.engine.transitions import Transitions
 from leadline.planners.mopo import MOPOConfig
 from leadline.planners.morel import MOReLConfig
+from leadline.scripts import demo
 from tests.helpers import ORACLE, TINY, TINY_ENSEMBLE, curve, events, play, slider_data, small_trainer
 
 HELD_OUT = tensor([1.0, 2.0, 3.0])
@@ -111,13 +112,13 @@ class WildPole(gymnasium.Wrapper):
 
 
 def test_mopo_balances_a_pole_in_wild_units_with_no_environment(tmp_path):
-    data = leadline.Dataset(**play(WildPole(), lambda _, rng: rng.uniform(0, 100, 1), 10_000))
-    model = leadline.train_dynamics(data, tmp_path / "model", steps=2000, **ORACLE | TINY_ENSEMBLE | {"width": 64})
-    run = leadline.train("mopo", data, tmp_path / "run", model, steps=5000, width=64, batch_size=128, **ORACLE)
+    data = leadline.Dataset(**play(WildPole(), lambda _, rng: rng.uniform(0, 100, 1), 20_000))
+    model = leadline.train_dynamics(data, tmp_path / "model", **demo.ENSEMBLE)
+    run = leadline.train("mopo", data, tmp_path / "run", model, **demo.POLICY)
     policy = leadline.load_policy(run)
     played = play(WildPole(), lambda observation, _: policy.act(observation), 3000)
     assert data.terminals.mean() > 0.1
-    assert played["terminals"].sum() <= 1
+    assert played["terminals"].sum() == 0
 
 
 def test_units_change_nothing_that_is_learned(tmp_path):

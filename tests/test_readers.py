@@ -115,7 +115,8 @@ def minari_folder(log, folder, data_format="hdf5", by_id=False):
     with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings(action="ignore"):
         patch.setenv("MINARI_DATASETS_PATH", str(folder))
         scores = {"ref_min_score": 1.0, "ref_max_score": 9.0}
-        minari.create_dataset_from_buffers("lab/walk-v0", episodes, data_format=data_format, **spaces, **scores)
+        dataset = minari.create_dataset_from_buffers("lab/walk-v0", episodes, data_format=data_format, **spaces)
+        dataset.storage.update_metadata(scores)
         return load_dataset("lab/walk-v0" if by_id else folder / "lab" / "walk-v0")
 
 

@@ -75,7 +75,20 @@ def test_a_run_killed_while_writing_a_checkpoint_resumes(number, logs, tmp_path)
         loop.CHECKPOINT_SECONDS, loop.CHECKPOINT_SHARE, writes = 0, 1, iter(range(3))
         os.fsync = lambda _: next(writes, None) is None and os.kill(os.getpid(), {int(number)})
         sys.exit(main())"""
-    flags = ["--steps", "600", "--seeds", "2", "--width", "16", "--batch-size", "32", "--device", "cpu", "--precision", "float32"]
+    flags = [
+        "--steps",
+        "600",
+        "--seeds",
+        "2",
+        "--width",
+        "16",
+        "--batch-size",
+        "32",
+        "--device",
+        "cpu",
+        "--precision",
+        "float32",
+    ]
     done = subprocess.run([sys.executable, "-c", code, "train", "bc", logs, "--out", tmp_path / "cut", *flags])
     assert done.returncode in (-number, 128 + number)
     check_same_bits(leadline.resume(tmp_path / "cut"), start("bc", logs, tmp_path / "whole"))

@@ -1,6 +1,6 @@
 """No logged episode goes from the start to the goal: a policy must join two pieces that cross.
 
-S ----> + ----> dead end       Most episodes start at S and go straight on.
+S ----> + ----> dead end       Most episodes start at S, wander straight on, and are too short to reach G.
         |                      The rest start above the crossing and go down through it, to the goal.
         G
 """
@@ -8,6 +8,7 @@ S ----> + ----> dead end       Most episodes start at S and go straight on.
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium.wrappers import TimeLimit
 
 import leadline
 from tests.helpers import ORACLE, TINY_ENSEMBLE, play
@@ -24,16 +25,15 @@ class Crossing(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.place, self.steps = self.start, 0
+        self.place = self.start
         return self.place, {}
 
     def step(self, action):
         wanted = np.clip(self.place + (MOVES[action] if self.discrete else action), -2, 2)
-        if np.abs(wanted).min() < 0.6:  # Anywhere off the two corridors is wall.
+        if np.abs(wanted).min() < 0.4:  # Anywhere off the two corridors is wall.
             self.place = wanted
-        self.steps += 1
-        arrived = bool(self.place[1] < -1.5)
-        return self.place, float(arrived), arrived, self.steps >= 8, {}
+        arrived = bool(self.place[1] < -1.7)
+        return self.place, float(arrived), arrived, False, {}
 
 
 for is_discrete in (False, True):
@@ -42,9 +42,15 @@ for is_discrete in (False, True):
 
 def logs(discrete):
     def heading(move):
-        return lambda _, rng: move if discrete else np.clip(MOVES[move] + rng.normal(0, 0.1, 2), -1, 1)
+        def behave(_, rng):
+            if discrete:
+                return move if rng.random() < 0.7 else rng.integers(4)
+            return np.clip(MOVES[move] + rng.normal(0, 0.2, 2), -1, 1) if rng.random() < 0.7 else rng.uniform(-1, 1, 2)
 
-    across, down = play(Crossing(discrete), heading(0), 2400), play(Crossing(discrete, (0, 2)), heading(1), 500)
+        return behave
+
+    across = play(TimeLimit(Crossing(discrete), 3), heading(0), 3000)
+    down = play(TimeLimit(Crossing(discrete, (0, 2)), 5), heading(1), 1500)
     assert not across["rewards"].any()
     arrays = {key: np.concatenate([across[key], down[key]]) for key in across}
     return leadline.Dataset(**arrays, action_choices=range(4) if discrete else None)
@@ -57,7 +63,10 @@ def logs(discrete):
 def test_only_cloning_fails_to_join_the_pieces(method, discrete, tmp_path):
     data, model = logs(discrete), None
     if method in ("mopo", "morel"):
-        model = leadline.train_dynamics(data, tmp_path / "model", steps=1000, rate=0.01, **ORACLE | TINY_ENSEMBLE)
-    options = ORACLE | {"steps": 1500, "width": 64, "batch_size": 64, "episodes": 1}
+        model = leadline.train_dynamics(
+            data, tmp_path / "model", steps=2000, rate=0.01, **ORACLE | TINY_ENSEMBLE | {"width": 64}
+        )
+    options = ORACLE | {"steps": 1500, "width": 64, "batch_size": 64, "episodes": 1, "seeds": 5}
     run = leadline.train(method, data, tmp_path / "run", model, f"Crossing{discrete}-v0", **options)
-    assert run.members[0]["return"] == (method != "bc")
+    arrivals = sum(member["return"] for member in run.members)
+    assert arrivals == 0 if method == "bc" else arrivals >= 3

@@ -66,6 +66,7 @@ SAME = {
     "title": "Boiler 2, March\n# exported; Temp (°C) is the outlet\n\n" + text(table()),
     "blank rows": text([*table()[:9], [""], [""] * 5, ["  "], ["# restart"], *table()[9:], [""]]),
     "letter case and spaces": text([[name.upper() for name in HEADER], *table()[1:]], " , "),
+    "a row of totals": text([*table(), ["Total", "173643.75", "-81", "7500", ""]]),
     "quoted": text([[f'"{cell}"' for cell in row] for row in table()]),
     "a separator at the end": text(table(), ending=",\n"),
     "a line break in a note": changed(5, 4, '"two\nlines, here"'),

@@ -1,6 +1,7 @@
 """Formulas over columns: SQL expressions that can compute, row by row, and do nothing else."""
 
 import json
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -35,8 +36,8 @@ def quoted(name: str) -> str:
 
 
 def plain(name: str) -> str:
-    """Column names match whatever their letter case and the spaces around them."""
-    return " ".join(name.split()).casefold()
+    """Column names match whatever their letter case, their Unicode form and the spaces around them."""
+    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 
 def find(name: str, columns: Sequence[str]) -> int:

@@ -2,6 +2,7 @@
 
 import csv
 import glob
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -20,6 +21,8 @@ from leadline.errors import InputError
 
 SEPARATORS = ",;\t|"
 HEAD_LINES = 200
+# The first cell of a comment, though not of a spreadsheet's #N/A, or of a row of totals.
+REMARK = r"(?i)^\s*(#($|[^n]|n($|[^/]))|((grand |sub)?totals?|sum|average):?\s*$)"
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,7 @@ def find_header(lines: Sequence[str], wanted: Sequence[str]) -> Header:
 
 
 def _is_remark(cells: Sequence[str]) -> bool:
-    first = cells[0].lstrip() if cells else ""
-    return not "".join(cells).strip() or (first.startswith("#") and not first.upper().startswith("#N/A"))
+    return not "".join(cells).strip() or bool(re.match(REMARK, cells[0]))
 
 
 class TextTable:
@@ -118,8 +120,8 @@ class TextTable:
             hive_partitioning=False,
             parallel=False,
         ).create_view("lines")
-        remark = f"""CASE WHEN c0[1] BETWEEN '+' AND 'z' THEN false ELSE trim(concat({", ".join(cells)}), e' \\t') = ''
-            OR (starts_with(ltrim(c0), '#') AND NOT starts_with(upper(ltrim(c0)), '#N/A')) END"""
+        remark = f"""CASE WHEN c0[1] BETWEEN '+' AND '9' THEN false
+            ELSE regexp_matches(c0, '{REMARK}') OR trim(concat({", ".join(cells)}), e' \\t') = '' END"""
         misfit = f"{cells[-2]} IS NULL OR trim(coalesce({cells[-1]}, '')) <> ''"
         self.connection.execute(f"CREATE VIEW cells AS SELECT *, {misfit} AS misfit FROM lines WHERE NOT ({remark})")
 
