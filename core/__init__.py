@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from leadline.scripts.demo import demo as demo
     from leadline.scripts.dynamics import train_dynamics as train_dynamics
     from leadline.scripts.evaluate import evaluate as evaluate
+    from leadline.scripts.export import export as export
     from leadline.scripts.inspect import inspect as inspect
     from leadline.scripts.loading import load_dynamics as load_dynamics
     from leadline.scripts.loading import load_policy as load_policy
@@ -23,6 +24,7 @@ _HOMES = {
     "collect": "scripts.collect",
     "demo": "scripts.demo",
     "evaluate": "scripts.evaluate",
+    "export": "scripts.export",
     "inspect": "scripts.inspect",
     "load_dataset": "data.load",
     "load_dynamics": "scripts.loading",

@@ -19,6 +19,7 @@ from leadline.evaluation.simulator import Env
 from leadline.policies.base import PolicyLearner
 from leadline.policies.policy import Policies, Policy
 from leadline.policies.sac import SACConfig
+from leadline.policies.support import Support
 
 RANDOM_STEPS, ROUND = 1_000, 100
 CONFIG = SACConfig(cloning=0, temperature=0.05, entropy_backup=1, actor_anneal=0, critic_anneal=0)
@@ -42,14 +43,14 @@ class OnlineSAC:
         data = as_dataset(self.env, iter(fresh), len(fresh))
         scaling = CONFIG.scaling(data, data.schema)
         trainer, source = self._trainer(data, build_table(data, scaling, self.runtime.device))
-        filled = len(data)
+        filled, support = len(data), Support.of(data.observations)
         while True:
             source.choices = torch.arange(filled, device=trainer.device)[None]
             trainer.advance(ROUND)
             if not trainer.running:
                 raise InputError("SAC went non-finite in this environment. Try another --seed.")
             assert isinstance(trainer.learner, PolicyLearner)
-            self.policy = Policies(trainer.learner.policy, data.schema, scaling)[0]
+            self.policy = Policies(trainer.learner.policy, data.schema, scaling, support)[0]
             behaviour = following(self.policy, rng)
             if filled >= self.steps:
                 break

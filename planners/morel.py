@@ -21,12 +21,12 @@ class MOReLConfig(ModelBasedConfig):
     """The measure that decides what is unknown."""
     quantile: Fraction = 0.99
     """The reference for the threshold is this quantile of the uncertainty on held-out rows."""
-    threshold: Weight = 1.0
+    threshold: Weight = 3.0
     """A step is unknown if its uncertainty is over this multiple of the reference."""
     margin: Weight = 0.1
     """How far HALT's reward lies below the worst logged one, in typical rewards. Unstandardised: in raw units."""
 
-    PAPER: ClassVar[Mapping[str, Any]] = PAPER_SAC | {"quantile": 1, "margin": 100}
+    PAPER: ClassVar[Mapping[str, Any]] = PAPER_SAC | {"quantile": 1, "threshold": 1, "margin": 100}
 
     def pessimism(self, rewards: RewardRange, held_out: Tensor) -> Halt:
         margin = self.margin * (rewards.typical if self.standardise else 1)

@@ -16,22 +16,23 @@ from leadline.engine.noise import Noise
 from leadline.engine.population import tensors
 from leadline.errors import InputError
 from leadline.policies.networks import Actor
+from leadline.policies.support import Support
 
 
 class Policies:
     """A snapshot of a whole population's policies, on the CPU in float32. One call acts for all of them."""
 
-    def __init__(self, actor: Actor, schema: Schema, scaling: Scaling) -> None:
+    def __init__(self, actor: Actor, schema: Schema, scaling: Scaling, support: Support) -> None:
         self.actor = copy.deepcopy(actor).cpu().requires_grad_(False)
         set_products(self.actor, torch.float32)
-        self.schema, self.scaling = schema, scaling
+        self.schema, self.scaling, self.support = schema, scaling, support
         self._choices, self._low, self._high = np.array(schema.choices), np.array(schema.low), np.array(schema.high)
 
     def __len__(self) -> int:
         return len(next(self.actor.parameters()))
 
     def __getitem__(self, member: int) -> "Policy":
-        policy = Policy(self.actor, self.schema, self.scaling)
+        policy = Policy(self.actor, self.schema, self.scaling, self.support)
         for tensor in tensors(policy.actor).values():
             tensor.data = tensor.data[member][None].clone()
         return policy
@@ -66,6 +67,12 @@ class Policy(Policies):
         rows = checked_rows("observations", observations, width)
         actions = self.actions(rows.reshape(1, -1, width))[0]
         return actions if rows.ndim == 2 else actions[0]  # type: ignore[no-any-return]
+
+    def outside_data(self, observations: ArrayLike) -> Array:
+        """Whether each observation lies beyond the logged ones, where the policy's action is a guess."""
+        rows = np.asarray(observations, np.float64)
+        checked_rows("observations", np.zeros_like(rows), len(self.schema.features))
+        return np.asarray(self.support(torch.tensor(rows)))
 
     def sample(self, observations: ArrayLike, rng: np.random.Generator) -> tuple[Array, Array]:
         """Random actions and their log-probabilities: densities in the user's units, if actions are continuous."""

@@ -21,6 +21,7 @@ COMMANDS = {
     "train": ("train", "learn a policy from a dataset"),
     "resume": ("resume", "continue an interrupted run"),
     "evaluate": ("evaluate", "measure a run's policies in a simulator"),
+    "export": ("export", "save a policy as ONNX or torch.export, for use without Leadline"),
 }
 _HELP: tuple[list[str], ...] = ([], ["-h"], ["--help"])
 # A formula may start with a minus, which would pass for a flag.

@@ -13,6 +13,7 @@ from leadline.engine.storage import load_tensors
 from leadline.engine.table import space_of
 from leadline.errors import InputError
 from leadline.policies.policy import Policies, Policy
+from leadline.policies.support import Support
 from leadline.scripts.methods import config_class, learner_class
 
 RunPath = str | PathLike[str]
@@ -37,8 +38,9 @@ def load_policies(run: RunPath) -> tuple[Policies, dict[str, Any]]:
     with torch.random.fork_rng(devices=[]):
         actor = learner_class(about["method"], schema.discrete)(config, space_of(schema)).policy
     for name, tensor in actor.state_dict(keep_vars=True).items():
-        tensor.data = weights[name]
-    return Policies(actor, schema, Scaling.from_json(about["scaling"])), about
+        tensor.data = weights[f"actor.{name}"]
+    support = Support(**{name.split(".")[1]: tensor for name, tensor in weights.items() if name.startswith("support.")})
+    return Policies(actor, schema, Scaling.from_json(about["scaling"]), support), about
 
 
 def load_policy(run: RunPath, member: int | None = None) -> Policy:

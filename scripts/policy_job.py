@@ -30,6 +30,7 @@ from leadline.evaluation.simulator import simulate
 from leadline.planners.rollouts import MixedRows, RolloutConfig
 from leadline.policies.base import PolicyConfig, PolicyLearner
 from leadline.policies.policy import Policies
+from leadline.policies.support import Support
 from leadline.scripts.loading import POLICY_FILE
 from leadline.scripts.methods import learner_class
 
@@ -135,9 +136,10 @@ class PolicySaver(Monitor):
     def __init__(self, job: PolicyJob, trainer: Trainer, folder: RunFolder) -> None:
         assert isinstance(trainer.learner, PolicyLearner)
         self.job, self.trainer, self.folder, self.actor = job, trainer, folder, trainer.learner.policy
+        self.support = Support.of(job.data.observations)
 
     def snapshot(self) -> Policies:
-        return Policies(self.actor, self.job.schema, self.job.scaling)
+        return Policies(self.actor, self.job.schema, self.job.scaling, self.support)
 
     def save(self) -> None:
         job = self.job
@@ -147,7 +149,8 @@ class PolicySaver(Monitor):
             {"seed": member.seed, "swept": member.settings, "diverged": status == Status.DIVERGED}
             for member, status in zip(job.population.members, self.trainer.status.tolist(), strict=True)
         ]
-        save_tensors(self.folder.path / POLICY_FILE, self.actor.state_dict(), {**description, "members": members})
+        tensors = self.actor.state_dict(prefix="actor.") | self.support.state_dict(prefix="support.")
+        save_tensors(self.folder.path / POLICY_FILE, tensors, {**description, "members": members})
 
     def finish(self, board: object) -> None:
         self.save()  # A run killed just after its last checkpoint has nothing left to train when resumed.

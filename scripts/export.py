@@ -1,0 +1,62 @@
+"""`leadline export`."""
+
+import json
+import logging
+import warnings
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+
+from leadline.console import show
+from leadline.errors import InputError
+from leadline.extras import needs_extra
+from leadline.files import whole_file
+from leadline.policies.portable import Portable
+from leadline.scripts.loading import RunPath, load_policy
+
+
+def export(run: RunPath, out: str | Path, member: int | None = None) -> Path:
+    """Save a policy, with its scaling, action bounds and column names, in a file that needs no Leadline.
+
+    Args:
+        run: The run's folder.
+        out: A new file: .onnx, or .pt2 for `torch.export.load`.
+        member: Which member. By default, the first that did not diverge.
+    """
+    path = Path(out)
+    if path.suffix.lower() not in (".onnx", ".pt2"):
+        raise InputError(f"--out must end in .onnx or .pt2, not {path.suffix!r}.")
+    if path.exists():
+        raise InputError(f"{path} already exists, and an export is never overwritten. Choose another --out.")
+    policy = load_policy(run, member)
+    features = policy.schema.features
+    description = json.dumps({"features": features, **asdict(policy.schema)})
+
+    example, batch = torch.zeros(2, len(features)), {0: torch.export.Dim("batch")}
+    program = torch.export.export(Portable(policy).eval(), (example,), dynamic_shapes=[batch])
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)  # These hold paths on this machine.
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with whole_file(path) as partial:
+        if path.suffix.lower() == ".onnx":
+            partial.write_bytes(_as_onnx(program, description))
+        else:
+            with partial.open("wb") as file:
+                torch.export.save(program, file, extra_files={"leadline.json": description})
+    show(f"Wrote {path}: from {len(features)} observations to the action and whether they lie outside the data.")
+    return path
+
+
+def _as_onnx(program: torch.export.ExportedProgram, description: str) -> bytes:
+    with needs_extra("onnx", "Exporting to ONNX"):
+        import onnxscript  # noqa: F401
+
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # It warns of each torchvision operator that it lacks.
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        converted = torch.onnx.export(
+            program, input_names=["observations"], output_names=["actions", "outside_data"], verbose=False
+        )
+    assert converted is not None
+    converted.model.metadata_props["leadline"] = description
+    return bytes(converted.model_proto.SerializeToString())
