@@ -22,7 +22,7 @@ from leadline.engine.population import Member, Population
 from leadline.engine.run_folder import RunFolder
 from leadline.engine.runtime import Runtime
 from leadline.engine.sources import LoggedRows
-from leadline.engine.table import build_table
+from leadline.engine.table import Table
 from leadline.engine.trainer import Status, Trainer
 from leadline.engine.transitions import Transitions
 from leadline.errors import InputError
@@ -117,7 +117,7 @@ class EnsembleJob:
         learner = population.build(lambda config: GaussianMember(config, self.data.schema, outcomes, outputs))
         if config.bootstrap:
             rows = np.stack([np.random.default_rng(seed).choice(rows, len(rows)) for seed in population.seeds])
-        table = build_table(self.data, scaling, device)
+        table = Table(self.data, scaling, device)
         source = LoggedRows(table, torch.from_numpy(rows).to(device), config.batch_size)
         steps = config.steps or default_steps(len(self.data), config.batch_size)
         return Trainer(learner.to(device), source, population.seeds, steps, self.runtime)
@@ -133,7 +133,9 @@ class EnsembleJob:
         trainer = self.trainer(scaling, outputs, training_rows)
         assert isinstance(trainer.learner, GaussianMember) and isinstance(trainer.source, LoggedRows)
 
-        best = EarlyStopping(trainer, trainer.learner, trainer.source.table[held_out])
+        best = EarlyStopping(
+            trainer, trainer.learner, trainer.source.table(torch.tensor(held_out, device=trainer.device))
+        )
         stretch = whole_blocks(len(training_rows) / config.batch_size if config.check_each_pass else trainer.steps / 20)
         run_loop("ensemble", trainer, [f"member={index}" for index in range(config.members)], folder, [best], stretch)
 

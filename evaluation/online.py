@@ -1,18 +1,19 @@
 """SAC trained online, as a source of datasets better than random play."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
 
-from leadline.data.dataset import Dataset
 from leadline.engine.population import plan
 from leadline.engine.runtime import Runtime
-from leadline.engine.sources import LoggedRows
-from leadline.engine.table import build_table, space_of
+from leadline.engine.sources import LoggedRows, gather
+from leadline.engine.table import Table, space_of
 from leadline.engine.trainer import Trainer
+from leadline.engine.transitions import Transitions
 from leadline.errors import InputError
 from leadline.evaluation.collection import Row, as_dataset, at_random, following, play
 from leadline.evaluation.simulator import Env
@@ -42,28 +43,24 @@ class OnlineSAC:
         yield from fresh
         data = as_dataset(self.env, iter(fresh), len(fresh))
         scaling = CONFIG.scaling(data, data.schema)
-        trainer, source = self._trainer(data, build_table(data, scaling, self.runtime.device))
-        filled, support = len(data), Support.of(data.observations)
+        space, device = space_of(data.schema), self.runtime.device
+        replay = torch.zeros(self.steps + ROUND, Transitions.width(space), device=device)
+        source = LoggedRows(partial(gather, replay), torch.zeros(0), CONFIG.batch_size)
+        learner = plan(CONFIG, self.seed, 1, {}).build(lambda config: self.learner(config, space)).to(device)
+        trainer = Trainer(learner, source, [self.seed], self.steps, self.runtime)
+        filled, support = 0, Support.of(data.observations)
         while True:
-            source.choices = torch.arange(filled, device=trainer.device)[None]
+            table = Table(as_dataset(self.env, iter(fresh), len(fresh)), scaling, device)
+            replay[filled : filled + len(fresh)] = table(torch.arange(len(fresh), device=device))
+            filled += len(fresh)
+            source.choices = torch.arange(filled, device=device)[None]
             trainer.advance(ROUND)
             if not trainer.running:
                 raise InputError("SAC went non-finite in this environment. Try another --seed.")
-            assert isinstance(trainer.learner, PolicyLearner)
-            self.policy = Policies(trainer.learner.policy, data.schema, scaling, support)[0]
+            self.policy = Policies(learner.policy, data.schema, scaling, support)[0]
             behaviour = following(self.policy, rng)
             if filled >= self.steps:
                 break
             fresh = list(islice(played, ROUND))
             yield from fresh
-            block = build_table(as_dataset(self.env, iter(fresh), ROUND), scaling, self.runtime.device)
-            source.table[filled : filled + ROUND] = block
-            filled += ROUND
         yield from played
-
-    def _trainer(self, data: Dataset, first_rows: torch.Tensor) -> tuple[Trainer, LoggedRows]:
-        population = plan(CONFIG, self.seed, 1, {})
-        learner = population.build(lambda config: self.learner(config, space_of(data.schema))).to(self.runtime.device)
-        table = torch.cat([first_rows, first_rows.new_zeros(self.steps + ROUND, first_rows.shape[1])])
-        source = LoggedRows(table, torch.arange(len(data)), CONFIG.batch_size)
-        return Trainer(learner, source, population.seeds, self.steps, self.runtime), source

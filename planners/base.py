@@ -21,7 +21,7 @@ PAPER_SAC: dict[str, Any] = {
 class ModelBasedConfig(RolloutConfig, SACConfig):
     """SAC, trained on a mix of logged rows and rollouts in a pessimistic model."""
 
-    cloning: Weight = 0.15
+    cloning: Weight = 0.22
     """The pull towards logged actions, relative to mean |Q|. It weakens where the logs try actions widely."""
 
     def pessimism(self, rewards: RewardRange, held_out: Tensor) -> nn.Module:

@@ -94,7 +94,7 @@ class MixedRows:
         runtime: Runtime,
     ) -> None:
         """`parts` are the policy, the MDP and its pessimism. `reward_unit` turns rewards back into the user's."""
-        config, device = population.config, logged.table.device
+        config, device = population.config, logged.choices.device
         self.logged, self.config, self.seeds, self.space = logged, config, population.seeds, space
         self.reward_unit, self.width = reward_unit, config.lanes_on(runtime)
         self.real_rows = [int(each.real_share * logged.batch_size) for each in population.configs]
@@ -128,12 +128,12 @@ class MixedRows:
         round_number, since = divmod(step, self.config.rollout_every)
         if since == 0:
             self.imagine(round_number, members)
-        size, table = self.logged.batch_size, self.logged.table
-        batches = table.new_empty(count, len(generators), size, table.shape[1])
+        size = self.logged.batch_size
+        batches = self.imagined.new_empty(count, len(generators), size, self.imagined.shape[-1])
         for member, (stream, real) in enumerate(zip(generators, self.real_rows, strict=True)):
             imagined = self.imagined[member, : round_number + 1].flatten(0, 2)
-            picks = torch.randint(len(imagined), (count, size - real), generator=stream, device=table.device)
-            batches[:, member, :real] = gather(table, self.logged.pick(member, stream, count, real))
+            picks = torch.randint(len(imagined), (count, size - real), generator=stream, device=imagined.device)
+            batches[:, member, :real] = self.logged.table(self.logged.pick(member, stream, count, real))
             batches[:, member, real:] = gather(imagined, picks)
         return batches
 

@@ -42,7 +42,7 @@ class DiscreteSAC(PolicyLearner[SACConfig]):
         q, entropy = (probs * every_q.amin(1)).sum(-1), -(probs * log_probs).sum(-1)
         # A quarter, because two one-hot actions lie much further apart than two typical continuous ones.
         distance = real_mean((probs - batch.actions).square().sum(-1), batch.real) / 4
-        actor_loss = -temperature * entropy - q + settings.cloning * self.narrowness * size_of(q) * distance
+        actor_loss = -temperature * entropy - q + settings.cloning * self.narrowness**2 * size_of(q) * distance
 
         temperature_loss = self.temperature.log * (entropy.detach() - ENTROPY_SHARE * math.log(self.space.actions))
 

@@ -19,6 +19,17 @@ from leadline.policies.networks import Actor
 from leadline.policies.support import Support
 
 
+def _bounds(schema: Schema) -> tuple[Array, Array]:
+    """In float32, which environments expect, and rounded inwards; in float64 if that would be too coarse."""
+    low, high = np.array(schema.low), np.array(schema.high)
+    low32, high32 = low.astype(np.float32), high.astype(np.float32)
+    is_exact = (low32 == low) & (high32 == high) & (low == high)
+    if not (is_exact | (np.spacing(np.maximum(-low32, high32)) < 1e-6 * (high - low))).all():
+        return low, high
+    inner_low, inner_high = np.nextafter(low32, high32), np.nextafter(high32, low32)
+    return np.where(low32 < low, inner_low, low32), np.where(high32 > high, inner_high, high32)
+
+
 class Policies:
     """A snapshot of a whole population's policies, on the CPU in float32. One call acts for all of them."""
 
@@ -26,7 +37,7 @@ class Policies:
         self.actor = copy.deepcopy(actor).cpu().requires_grad_(False)
         set_products(self.actor, torch.float32)
         self.schema, self.scaling, self.support = schema, scaling, support
-        self._choices, self._low, self._high = np.array(schema.choices), np.array(schema.low), np.array(schema.high)
+        self._choices, (self._low, self._high) = np.array(schema.choices), _bounds(schema)
 
     def __len__(self) -> int:
         return len(next(self.actor.parameters()))
@@ -50,7 +61,9 @@ class Policies:
             raise InputError("An observation is too far from the data for the policy to compute an action.")
         if self.schema.discrete:
             return np.asarray(self._choices[scaled.argmax(-1)])
-        return np.asarray(np.minimum(np.maximum(self.scaling.actions.invert(scaled), self._low), self._high))
+        return np.asarray(
+            np.minimum(np.maximum(self.scaling.actions.invert(scaled), self._low), self._high), self._low.dtype
+        )
 
 
 class Policy(Policies):

@@ -22,7 +22,7 @@ from leadline.policies.networks import Critics, GaussianActor, Multiplier
 
 @dataclass(frozen=True)
 class SACConfig(ActorCriticConfig):
-    cloning: Weight = 0.3
+    cloning: Weight = 0.44
     """The pull towards logged actions, relative to mean |Q|. It weakens where the logs try actions widely."""
     temperature: Positive = 0.003
     """The first weight of the entropy bonus."""
@@ -65,7 +65,7 @@ class SAC(PolicyLearner[SACConfigT]):
         actions, log_probs = self.policy.sample(batch.observations, noise)
         q = self.critics(batch.observations, actions).amin(1)
         distance = real_mean((actions - batch.actions).square().sum(-1), batch.real)
-        actor_loss = temperature * log_probs - q + settings.cloning * self.narrowness * size_of(q) * distance
+        actor_loss = temperature * log_probs - q + settings.cloning * self.narrowness**2 * size_of(q) * distance
 
         # The target entropy is minus the number of action dimensions.
         temperature_loss = self.temperature.log * (self.space.actions - log_probs.detach())

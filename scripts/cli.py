@@ -70,7 +70,7 @@ def _dispatch(arguments: list[str]) -> None:
     function = getattr(leadline, COMMANDS[command][0])
     given = _parse(" ".join(["leadline", command, *fixed.values()]), function, config, rest)
     if "reading" in given:
-        given["data"] = leadline.load_dataset(given["data"], **given.pop("reading").given())
+        given |= given.pop("reading").given()
     if "sweep" in given:
         given["sweep"] = _sweep([text for group in given["sweep"] for text in group])
     settings = dataclasses.asdict(given.pop("settings")) if config else {}
@@ -89,7 +89,7 @@ def _parse(program: str, function: Callable[..., Any], config: Any, arguments: l
     from leadline.data.reading import Reading
 
     hints, parameters = get_type_hints(function), dict(inspect.signature(function).parameters)
-    for name in ("method", "settings"):
+    for name in ("method", "options"):
         parameters.pop(name, None)
     first = next(iter(parameters.values()))
     hints |= {name: str | None if parameters[name].default is None else str for name in _PATHS if name in parameters}

@@ -41,7 +41,8 @@ def demo(out: str | Path | None = None, seed: int = 0, device: str | None = None
         train_dynamics(path, model, **shared, **ENSEMBLE)
         shared |= {"env": ENV, "seeds": 2, **POLICY}
         runs = {name: train(name, path, folder / name, model, **shared) for name in ("mopo", "morel")}
-        runs["bc"] = train("bc", path, folder / "bc", **shared | {"steps": 1500})
+        shared["steps"] = 1500
+        runs["bc"] = train("bc", path, folder / "bc", **shared)
     members = [member for run in runs.values() for member in run.members]
     show_policies(members, [["the data", "", figure(float(data.returns.mean())), "-"]])
     show(f"To see the curves and the uncertainty: tensorboard --logdir {quote(str(folder))}")

@@ -9,7 +9,7 @@ from leadline.dynamics.training import check_learnable
 from leadline.engine.options import Compile, Precision, Preset
 from leadline.engine.population import check_seeds
 from leadline.engine.run_folder import RunFolder
-from leadline.scripts.execute import checked_data, data_record, ensemble_record, execute
+from leadline.scripts.execute import checked_data, data_record, ensemble_record, execute, split_options
 from leadline.scripts.results import Run
 
 
@@ -21,7 +21,7 @@ def train_dynamics(
     device: str | None = None,
     precision: Precision = "auto",
     compile: Compile = "auto",
-    **settings: Any,
+    **options: Any,
 ) -> Run:
     """Train an ensemble of dynamics models, which any model-based method can then reuse.
 
@@ -33,12 +33,13 @@ def train_dynamics(
         device: cpu, cuda or cuda:N. By default, CUDA if there is one.
         precision: Of matrix products. By default bfloat16 on CPUs that have it in hardware.
         compile: By default, runs that are long enough to repay it are compiled.
-        settings: Fields of `EnsembleConfig`.
+        options: Fields of `EnsembleConfig`, and of `Reading`.
     """
+    reading, settings = split_options(options)
     config, folder = EnsembleConfig.preset(preset).changed(settings), RunFolder(Path(out))
     check_seeds(seed)
     folder.check_free()
-    data = checked_data(data)
+    data = checked_data(data, reading)
     check_learnable(data)
     record = ensemble_record(config, len(data), seed, device, precision, compile)
     with folder.create(record | {"data": data_record(data)}):

@@ -9,6 +9,7 @@ from leadline.console import say
 from leadline.data.audit import audit
 from leadline.data.dataset import Dataset
 from leadline.data.load import load_dataset
+from leadline.data.reading import Reading
 from leadline.data.schema import Schema
 from leadline.dynamics.likelihood import EnsembleConfig
 from leadline.dynamics.training import EnsembleJob, default_steps
@@ -22,9 +23,15 @@ from leadline.scripts.policy_job import PolicyJob
 from leadline.scripts.results import Run
 
 
-def checked_data(source: str | Path | Dataset) -> Dataset:
+def split_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those that say how to read the data, and the settings."""
+    reading = {name: value for name, value in options.items() if name in Reading.__annotations__}
+    return reading, {name: value for name, value in options.items() if name not in reading}
+
+
+def checked_data(source: str | Path | Dataset, reading: dict[str, Any]) -> Dataset:
     """Training says first whatever `inspect` would warn of."""
-    data = load_dataset(source)
+    data = load_dataset(source, **reading)
     for warning in audit(data).warnings:
         say(f"Warning: {warning}")
     return data

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from leadline.console import figure, show, show_json, show_table
 from leadline.data.audit import Audit, audit
@@ -9,14 +10,15 @@ from leadline.data.dataset import Dataset
 from leadline.data.load import load_dataset
 
 
-def inspect(data: str | Path | Dataset, json: bool = False) -> Audit:
+def inspect(data: str | Path | Dataset, json: bool = False, **options: Any) -> Audit:
     """Say what a dataset holds, and what looks wrong with it.
 
     Args:
         data: A file, a folder, a D4RL name or a Minari id.
         json: Print JSON instead of a table.
+        options: Fields of `Reading`.
     """
-    found = audit(load_dataset(data))
+    found = audit(load_dataset(data, **options))
     if json:
         show_json(asdict(found))
         return found

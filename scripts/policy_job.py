@@ -21,7 +21,7 @@ from leadline.engine.run_folder import RunFolder
 from leadline.engine.runtime import Runtime
 from leadline.engine.sources import LoggedRows, Source
 from leadline.engine.storage import save_tensors
-from leadline.engine.table import build_table, space_of
+from leadline.engine.table import Table, space_of
 from leadline.engine.trainer import BLOCK, Status, Trainer
 from leadline.engine.transitions import Transitions
 from leadline.errors import InputError
@@ -46,7 +46,7 @@ def check_fits_memory(
     if isinstance(config, RolloutConfig):
         held += 2 * config.rollout_rows * config.rounds_kept
     # Each weight has two moments, and all three have a copy to fall back on and another while being saved.
-    each, shared = 4 * (10 * weights + held * Transitions.width(space)), 4 * rows * Transitions.width(space)
+    each, shared = 4 * (10 * weights + held * Transitions.width(space)), 3 * rows * Transitions.width(space)
     free = runtime.free_memory()
     if shared + members * each > free:
         raise InputError(
@@ -88,7 +88,7 @@ class PolicyJob:
         learner = population.build(lambda config: make(config, space)).to(device)
         learner.narrowness.fill_(narrowness(data, self.scaling.actions))
         rows = torch.from_numpy(population.config.rows(data)).to(device)
-        logged = LoggedRows(build_table(data, self.scaling, device), rows, population.config.batch_size)
+        logged = LoggedRows(Table(data, self.scaling, device), rows, population.config.batch_size)
         source = logged if self.ensemble is None else self._mixed(logged, learner, self.ensemble)
         return Trainer(learner, source, population.seeds, population.config.steps, self.runtime)
 

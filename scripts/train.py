@@ -16,7 +16,7 @@ from leadline.engine.runtime import choose_runtime
 from leadline.errors import InputError
 from leadline.evaluation.simulator import schema_in
 from leadline.planners.base import ModelBasedConfig
-from leadline.scripts.execute import checked_data, data_record, ensemble_record, execute
+from leadline.scripts.execute import checked_data, data_record, ensemble_record, execute, split_options
 from leadline.scripts.loading import RunPath, load_dynamics
 from leadline.scripts.methods import config_class, learner_class
 from leadline.scripts.policy_job import check_fits_memory
@@ -38,7 +38,7 @@ def train(
     device: str | None = None,
     precision: Precision = "auto",
     compile: Compile = "auto",
-    **settings: Any,
+    **options: Any,
 ) -> Run:
     """Learn a policy from a dataset.
 
@@ -58,15 +58,16 @@ def train(
         device: cpu, cuda or cuda:N. By default, CUDA if there is one.
         precision: Of matrix products. By default bfloat16 on CPUs that have it in hardware.
         compile: By default, runs that are long enough to repay it are compiled.
-        settings: Fields of the method's config, such as `steps`.
+        options: Fields of the method's config, such as `steps`, and of `Reading`.
     """
+    reading, settings = split_options(options)
     config, folder = config_class(method).preset(preset).changed(settings), RunFolder(Path(out))
     members = plan(config, seed, seeds, sweep or {}).members
     runtime = choose_runtime(device, precision, compile, config.steps * len(members))
     if episodes < 1:
         raise InputError(f"episodes must be at least 1, not {episodes}.")
     folder.check_free()
-    data = checked_data(data)
+    data = checked_data(data, reading)
     learner_class(method, data.schema.discrete)
     schema = data.schema if env is None else schema_in(env, data)
     if not len(config.rows(data)):

@@ -1,5 +1,6 @@
 """The contract that every method keeps, for each action type that it takes."""
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -42,6 +43,7 @@ def test_it_learns_saves_and_keeps_within_bounds(method, discrete, slider_models
     actions = policy.act(far)
     assert np.isin(actions, [4, 5, 6]).all() if discrete else ((actions >= 2) & (actions <= 8)).all()
     assert actions.shape == ((200,) if discrete else (200, 1))
+    assert gymnasium.make(env).action_space.contains(policy.act(far[3]))
     assert policy.act(far[3]) == pytest.approx(actions[3], abs=1e-3)
 
 

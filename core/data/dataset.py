@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import json
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -190,7 +191,9 @@ class Dataset:
     @property
     def fingerprint(self) -> str:
         """A SHA-256 hash of everything that training reads."""
-        digest = hashlib.sha256(repr(self.schema).encode())
+        schema = self.schema
+        meaning = schema.features, schema.encoded_actions, schema.context, schema.low, schema.high
+        digest = hashlib.sha256(json.dumps(meaning).encode())
         for array in (self.observations, self.actions, self.rewards, self.terminals, self.timeouts, self._next):
             for chunk in columns.chunks(len(array)):
                 digest.update(np.ascontiguousarray(array[chunk]).data)

@@ -3,7 +3,9 @@
 import os
 import shutil
 import sys
+import sysconfig
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, get_args
 
 import psutil
@@ -66,8 +68,8 @@ def choose_runtime(device: str | None, precision: Precision, compile: Compile, u
     compiled = compile in ("on", "triton") or (compile == "auto" and updates >= WORTH_COMPILING)
     if compile == "triton" and device == "cpu":
         raise InputError("--compile triton needs a CUDA device.")
-    if compiled and not shutil.which(os.environ.get("CXX", _default_compiler())):
-        say("No C++ compiler was found, so this runs eagerly, which is slower.")
+    if compiled and not _can_compile():
+        say("No C++ compiler with Python's headers was found, so this runs eagerly, which is slower.")
         compiled = False
     return Runtime(device, precision, compiled, compiled and compile == "triton")
 
@@ -88,5 +90,6 @@ def _cpu_has_bfloat16() -> bool:
     return has_instructions and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
-def _default_compiler() -> str:
-    return {"win32": "cl", "darwin": "clang++"}.get(sys.platform, "g++")
+def _can_compile() -> bool:
+    compiler = os.environ.get("CXX", {"win32": "cl", "darwin": "clang++"}.get(sys.platform, "g++"))
+    return bool(shutil.which(compiler)) and Path(sysconfig.get_path("include"), "Python.h").exists()

@@ -34,10 +34,9 @@ class Scan:
         self.step, self.runtime = step, runtime
         self.state = [tensor.detach() for tensor in tensors(step).values()]
 
-        self.rehearsal = copy.deepcopy(step)
         counter = CountingNoise(example.new_empty(len(example), 0), example.new_empty(len(example), 0))
         with torch.no_grad():
-            self.output_shapes = [output.shape for output in self.rehearsal(example, counter)]
+            self.output_shapes = [output.shape for output in copy.deepcopy(step)(example, counter)]
         self.noise_used = counter.used
         inputs = [example, *(example.new_zeros(len(example), count) for count in counter.used)]
 

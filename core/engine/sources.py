@@ -1,6 +1,6 @@
 """Where batches come from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import torch
@@ -23,9 +23,9 @@ class Source(Protocol):
 
 
 class LoggedRows:
-    """Draws uniformly from the rows of `table` listed in `choices`: one list, or one for each member."""
+    """Draws uniformly from the rows listed in `choices`: one list, or one for each member. `table` fetches them."""
 
-    def __init__(self, table: Tensor, choices: Tensor, batch_size: int) -> None:
+    def __init__(self, table: Callable[[Tensor], Tensor], choices: Tensor, batch_size: int) -> None:
         self.table, self.choices, self.batch_size = table, torch.atleast_2d(choices), batch_size
 
     def pick(self, member: int, generator: torch.Generator, *shape: int) -> Tensor:
@@ -35,7 +35,7 @@ class LoggedRows:
 
     def draw(self, generators: Sequence[torch.Generator], count: int, size: int) -> Tensor:
         picks = torch.stack([self.pick(member, stream, count, size) for member, stream in enumerate(generators)], 1)
-        return gather(self.table, picks)
+        return self.table(picks)
 
     def batches(self, step: int, count: int, generators: Sequence[torch.Generator], members: Sequence[int]) -> Tensor:
         return self.draw(generators, count, self.batch_size)

@@ -89,4 +89,4 @@ class Trainer:
                 tensor[stopped] = saved[stopped]
         self.done.fill_(stop)
         self.seconds += time.perf_counter() - began
-        return dict(zip(self.scan.rehearsal.metric_names, means.cpu().T, strict=True))  # type: ignore[arg-type]
+        return dict(zip(self.training_step.metric_names, means.cpu().T, strict=True))
