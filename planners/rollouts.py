@@ -149,7 +149,7 @@ class MixedRows:
             "imagined/termination_rate": ended - halted,
             "uncertainty/rollouts": uncertainty,
         }
-        rows = self.logged.draw(streams(self.seeds, "probe", 0, reward.device), 1, PROBE_ROWS)[0]
+        rows = self.logged.draw(streams([0] * len(self.seeds), "probe", 0, reward.device), 1, PROBE_ROWS)[0]
         probe = Transitions.unpack(rows, self.space)
         for whose, actions in (("dataset", probe.actions), ("policy", self.lanes.policy(probe.observations))):
             prediction, _ = mdp.predict(probe.observations, actions)

@@ -149,7 +149,8 @@ def _layer_gradient(
             total = _dot(tl.trans(_activate(_load(below, rows, inner, BATCH, INNER), ACTIVATION)), d, total, HALF)
             column_sums += tl.sum(d, 0)
         _store(d_weight + network * INNER * OUTER, inner, outer, INNER, OUTER, total)
-        tl.store(d_bias + network * OUTER + outer, column_sums, (outer < OUTER) & (first == 0))
+        if first == 0:
+            tl.store(d_bias + network * OUTER + outer, column_sums, outer < OUTER)
 
 
 @triton.jit

@@ -86,7 +86,7 @@ def choose_device(name: str | None) -> str:
 
 def _cpu_has_bfloat16() -> bool:
     """Without these instructions bfloat16 is emulated, and slower than float32."""
-    has_instructions = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    has_instructions = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
     return has_instructions and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
