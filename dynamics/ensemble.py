@@ -9,6 +9,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from leadline.data.dataset import Dataset
+from leadline.data.episodes import evenly
 from leadline.data.inputs import checked_actions, checked_rows
 from leadline.data.scaling import Affine
 from leadline.data.schema import Array, Schema
@@ -127,6 +129,20 @@ class Ensemble:
                     f"The ensemble was trained on the columns {list(learned)}, but the dataset has {list(given)}. "
                     "Give the same columns in the same order, or train a new ensemble."
                 )
+
+    def check_rewards(self, data: Dataset) -> None:
+        """Refuse a dataset with another reward, such as a relabelled one: rollouts would pay the old reward."""
+        rows = evenly(np.arange(len(data)), 2000)
+        forecast = self.predict(data.observations[rows], data.actions[rows])
+        error, expected = np.abs(forecast.rewards - data.rewards[rows]).mean(), forecast.std[:, -1].mean()
+        rewards, states = Affine.of(data.rewards[:, None]), Affine.of(data.observations)
+        same_states = np.array_equal(states.shift, self.inputs.shift[: len(states.shift)])
+        allowed = max(3 * expected, 0.3 * rewards.scale[0], 1e-6 * abs(rewards.shift[0]))
+        if error > allowed or (same_states and not np.isclose(rewards.scale[0], self.spread[-1], atol=0)):
+            raise InputError(
+                "The ensemble does not predict this dataset's rewards, so it was trained on other data or another "
+                "--reward. Leave out --dynamics to train one that does."
+            )
 
     def save(self, folder: Path) -> None:
         description = {name: getattr(self, name) for name in ("width", "depth", "elites", "episodes_end")}

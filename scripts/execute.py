@@ -46,7 +46,7 @@ def ensemble_record(
 ) -> dict[str, Any]:
     config = config.changed({"steps": config.steps or default_steps(rows, config.batch_size)})
     runtime = choose_runtime(device, precision, compile, (config.steps or 0) * config.members)
-    return {"method": "dynamics", "settings": asdict(config), "seed": seed, "runtime": asdict(runtime)}
+    return {"method": "dynamics", "settings": asdict(config), "seed": int(seed), "runtime": asdict(runtime)}
 
 
 def execute(folder: RunFolder, data: Dataset, device: str | None = None) -> Run:

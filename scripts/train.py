@@ -78,12 +78,13 @@ def train(
         config = config.changed({"lanes": config.lanes_on(runtime)})
         if dynamics is None:
             check_learnable(data)
-            ensemble = EnsembleConfig.preset(preset).changed(
-                {} if dynamics_steps is None else {"steps": dynamics_steps}
-            )
+            ensemble = EnsembleConfig.preset(preset)
+            ensemble = ensemble if dynamics_steps is None else ensemble.changed({"steps": dynamics_steps})
             own = ensemble_record(ensemble, len(data), seed, device, precision, compile)
         else:
-            (reused := load_dynamics(dynamics)).check_fits(data.schema)
+            reused = load_dynamics(dynamics)
+            reused.check_fits(data.schema)
+            reused.check_rewards(data)
     elif dynamics is not None:
         raise InputError(f"{method} uses no model, so leave out --dynamics.")
     check_fits_memory(method, config, schema, len(data), len(members), runtime)
@@ -91,11 +92,21 @@ def train(
     model_based = isinstance(config, ModelBasedConfig)
     lent = {"action bounds": schema != data.schema, "termination rule": model_based and tasks.termination_rule(env)}
     record = {
-        **{"method": method, "preset": preset, "settings": asdict(config), "members": list(map(asdict, members))},
-        **{"data": data_record(data), "schema": asdict(schema), "runtime": asdict(runtime)},
-        **{"model_based": model_based, "ensemble": own, "ensemble_from": dynamics and str(Path(dynamics).resolve())},
-        **{"env": env, "episodes": episodes, "outside_knowledge": [name for name, used in lent.items() if used]},
-        **{"reference_scores": data.reference_for(env), "own_reference": data.own_reference},
+        "method": method,
+        "preset": preset,
+        "settings": asdict(config),
+        "members": list(map(asdict, members)),
+        "data": data_record(data),
+        "schema": asdict(schema),
+        "runtime": asdict(runtime),
+        "model_based": model_based,
+        "ensemble": own,
+        "ensemble_from": dynamics and str(Path(dynamics).resolve()),
+        "env": env,
+        "episodes": int(episodes),
+        "outside_knowledge": [name for name, used in lent.items() if used],
+        "reference_scores": data.reference_for(env),
+        "own_reference": data.own_reference,
         "relabelled": data.new_reward is not None,
     }
     with folder.create(record, prepare=reused.save if reused else None):

@@ -189,3 +189,12 @@ def test_an_ensemble_of_other_columns_is_refused(linear, tmp_path):
         linear.check_fits(wider.schema)
     with pytest.raises(leadline.InputError, match="same order"):
         linear.check_fits(replace(linear.schema, observations=linear.schema.observations[::-1]))
+
+
+@pytest.mark.parametrize("relabel", [lambda o, a, n, r: -r, lambda o, a, n, r: 1.02 * r, lambda o, a, n, r: r + 2])
+def test_an_ensemble_of_another_reward_is_refused(linear, relabel):
+    linear.check_rewards(leadline.Dataset(**linear_system(seed=5)))
+    data = leadline.Dataset(**linear_system())
+    linear.check_rewards(data)
+    with pytest.raises(leadline.InputError, match="another --reward"):
+        linear.check_rewards(data.relabel(relabel))

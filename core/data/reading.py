@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
+import numpy as np
+
 from leadline.errors import InputError
 
 ActionType = Literal["continuous", "discrete"]
@@ -46,8 +48,7 @@ class Reading:
 
     def __post_init__(self) -> None:
         for name in ("observations", "actions", "context", "action_low", "action_high"):
-            value = getattr(self, name)
-            object.__setattr__(self, name, (value,) if isinstance(value, str | int | float) else tuple(value))
+            object.__setattr__(self, name, tuple(np.ravel(getattr(self, name)).tolist()))
         if self.history < 0:
             raise InputError(f"--history must be at least 0, not {self.history}.")
         if self.max_gap is not None and not self.max_gap > 0:

@@ -71,7 +71,7 @@ def plan(config: _Given, seed: int, seeds: int, sweep: Mapping[str, Sequence[flo
     check_seeds(seed, seeds * math.prod(map(len, sweep.values())))
     checked = [[getattr(config.changed({name: value}), name) for value in values] for name, values in sweep.items()]
     grid = [dict(zip(sweep, values, strict=True)) for values in product(*checked)]
-    return Population(config, [Member(seed + offset, settings) for settings in grid for offset in range(seeds)])
+    return Population(config, [Member(int(seed) + offset, settings) for settings in grid for offset in range(seeds)])
 
 
 class Settings(nn.Module):

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from leadline.errors import InputError
 from leadline.files import whole_file
 
 LOCK = ".lock"
+RECORDED = ("leadline", "torch", "numpy", "gymnasium", "mujoco")
 
 
 def _is_leftover(path: Path) -> bool:
@@ -40,7 +41,7 @@ class RunFolder:
         """Start a new run, and hold it as `hold` does. `prepare` writes what must be there before its record is."""
         self.check_free()
         self.path.mkdir(parents=True, exist_ok=True)
-        versions = {name: version(name) for name in ("leadline", "torch", "numpy", "gymnasium", "mujoco")}
+        versions = {name: found.version for name in RECORDED for found in distributions(name=name)}
         record = {"versions": versions | {"python": platform.python_version()}, "command_line": sys.argv}
         with self.hold():
             self.check_free()
