@@ -18,14 +18,14 @@ from leadline.policies.networks import Critics, DeterministicActor
 
 @dataclass(frozen=True)
 class TD3BCConfig(ActorCriticConfig):
-    cloning: Weight = 0.4
+    cloning: Weight = 1.2
     """The pull towards logged actions, relative to the mean absolute value of Q: 1 over the paper's alpha."""
     smoothing: Weight = 0.2
     """The noise on the target action, which is clipped at 2.5 times this."""
     delay: Length = 1
     """The actor and the targets move on one update in this many."""
 
-    PAPER: ClassVar[Mapping[str, Any]] = {**ActorCriticConfig.PAPER, "standardise": True, "delay": 2}
+    PAPER: ClassVar[Mapping[str, Any]] = {**ActorCriticConfig.PAPER, "standardise": True, "cloning": 0.4, "delay": 2}
 
 
 TD3ConfigT = TypeVar("TD3ConfigT", bound=TD3BCConfig, covariant=True)
