@@ -101,7 +101,7 @@ def test_help_lists_the_commands_and_methods_without_torch():
     assert all(f"\n  {name} " in out for name in [*COMMANDS, *METHODS])
 
 
-@pytest.mark.parametrize("command", [*(COMMANDS.keys() - {"train"}), "train morel"])
+@pytest.mark.parametrize("command", [*sorted(COMMANDS.keys() - {"train"}), "train morel"])
 def test_each_command_has_help(cli, command):
     status, out, _ = cli(f"{command} --help")
     assert status == 0 and f"leadline {command}" in out
