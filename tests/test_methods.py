@@ -19,6 +19,8 @@ def small(method):
     """Settings that suit a tiny task and a short run, among those that the method has."""
     wanted = {"rate": 3e-3, "actor_rate": 3e-3, "critic_rate": 3e-3, "discount": 0.7, "target_rate": 0.05}
     wanted |= {"vae_width": 16, "rollout_rows": 500, "rollout_every": 100}
+    if method == "td3-bc":
+        wanted["cloning"] = 0.4  # The published weight. The default is made for narrow logs, and these are random.
     return {name: value for name, value in wanted.items() if hasattr(config_class(method), name)}
 
 

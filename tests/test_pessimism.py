@@ -137,9 +137,9 @@ def test_units_change_nothing_that_is_learned(tmp_path):
 
 
 def test_tensorboard_shows_the_uncertainty_and_what_it_costs(slider_models, tmp_path):
-    options = ORACLE | TINY | {"steps": 400, "env": "Slider-v0", "sweep": {"threshold": [0.3, 100]}}
+    options = ORACLE | TINY | {"steps": 400, "env": "Slider-v0", "sweep": {"threshold": [0.1, 100]}}
     leadline.train("morel", slider_data(), tmp_path, slider_models[False], **options)
-    strict, lax = (tmp_path / "events" / f"threshold={value},seed=0" for value in (0.3, 100))
+    strict, lax = (tmp_path / "events" / f"threshold={value},seed=0" for value in (0.1, 100))
     tags = events(strict).Tags()
     assert set(tags["histograms"]) == {"uncertainty/dataset_actions", "uncertainty/policy_actions"}
     assert {"loss/critic", "policy/temperature", "simulator/return", "uncertainty/total/policy"} <= set(tags["scalars"])

@@ -1,5 +1,6 @@
 """TensorBoard, with one event folder per member so that members overlay on every chart."""
 
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -12,6 +13,8 @@ class Board:
     """Writes from `first_step` on, hiding whatever an interrupted run logged beyond its checkpoint."""
 
     def __init__(self, folder: Path, names: Sequence[str], first_step: int) -> None:
+        if first_step > 1:  # Event files are read in order of their names, which hold the time to the second.
+            time.sleep(1)
         self.writers = [SummaryWriter(str(folder / name), purge_step=first_step, flush_secs=10) for name in names]
         self.laid_out = False
 
