@@ -14,7 +14,6 @@ from functools import partial
 from pathlib import Path
 
 import leadline
-from leadline.planners.base import ModelBasedConfig
 from leadline.scripts.methods import config_class
 from leadline.scripts.results import spread
 
@@ -48,7 +47,7 @@ def main() -> None:
         with redirect_stdout(sys.stderr):
             for method in args.methods:
                 options = {"env": env, "seeds": args.seeds, "preset": args.preset, **args.options}
-                if issubclass(config_class(method), ModelBasedConfig):
+                if config_class(method)().model_based:
                     start = partial(leadline.train_dynamics, data, preset=args.preset)
                     options["dynamics"] = finished(folder / "dynamics", start)
                 run = finished(folder / env / variant / method, partial(leadline.train, method, data, **options))

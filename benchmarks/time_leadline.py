@@ -46,7 +46,7 @@ def main() -> None:
 
         method = "mopo" if args.job == "rollouts" else args.job
         config = config_class(method).preset(args.preset).changed(args.settings)
-        ensemble = untrained_ensemble(Path(scratch)) if method in ("mopo", "morel") else None
+        ensemble = untrained_ensemble(Path(scratch)) if config.model_based else None
         trainer = PolicyJob(method, data, data.schema, plan(config, 0, args.members, {}), runtime, ensemble).trainer()
         board, members = Board(Path(scratch), list(map(str, range(args.members))), 0), trainer.running
 
@@ -57,7 +57,7 @@ def main() -> None:
 
         def imagine() -> None:
             trainer.source.imagine(0, members)
-            trainer.source.latest.cpu()
+            trainer.source.imagination.latest.cpu()
 
         if args.job == "rollouts":
             serve(imagine, args.members * config.rollout_rows)

@@ -7,28 +7,34 @@ if TYPE_CHECKING:
     from leadline.data.dataset import Dataset as Dataset
     from leadline.data.load import load_dataset as load_dataset
     from leadline.errors import InputError as InputError
+    from leadline.scripts.auto import auto as auto
     from leadline.scripts.collect import collect as collect
     from leadline.scripts.demo import demo as demo
     from leadline.scripts.dynamics import train_dynamics as train_dynamics
+    from leadline.scripts.environment import learned_env as learned_env
     from leadline.scripts.evaluate import evaluate as evaluate
     from leadline.scripts.export import export as export
     from leadline.scripts.inspect import inspect as inspect
     from leadline.scripts.loading import load_dynamics as load_dynamics
     from leadline.scripts.loading import load_policy as load_policy
+    from leadline.scripts.report import report as report
     from leadline.scripts.resume import resume as resume
     from leadline.scripts.train import train as train
 
 _HOMES = {
     "Dataset": "data.dataset",
     "InputError": "errors",
+    "auto": "scripts.auto",
     "collect": "scripts.collect",
     "demo": "scripts.demo",
     "evaluate": "scripts.evaluate",
     "export": "scripts.export",
     "inspect": "scripts.inspect",
+    "learned_env": "scripts.environment",
     "load_dataset": "data.load",
     "load_dynamics": "scripts.loading",
     "load_policy": "scripts.loading",
+    "report": "scripts.report",
     "resume": "scripts.resume",
     "train": "scripts.train",
     "train_dynamics": "scripts.dynamics",

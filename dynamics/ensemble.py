@@ -21,7 +21,12 @@ from leadline.errors import InputError, unknown
 
 FILE = "ensemble.safetensors"
 QUANTILES = np.linspace(0, 1, 1001)
+# The spread is calibrated so that intervals of this many standard deviations hold this share of outcomes.
+DEVIATIONS, COVERAGE = 1.6449, 0.9
+# By default a step is unknown if it is this many times as uncertain as this quantile of held-out rows.
+THRESHOLD, QUANTILE = 3.0, 0.99
 _BLOCK_ROWS = 1024
+_STRETCH = "held_out/stretch"
 
 
 class Forecast(NamedTuple):
@@ -33,7 +38,7 @@ class Forecast(NamedTuple):
     """As a multiple of its mean on held-out data."""
     terminal_probabilities: Array
     std: Array
-    """The standard deviation of each observation's prediction, then of the reward's."""
+    """The standard deviation of each observation's prediction, then of the reward's, calibrated on held-out rows."""
 
 
 @dataclass
@@ -58,7 +63,7 @@ class Ensemble:
     episodes_end: bool
     """Whether the data had a terminal row to learn from."""
     held_out: dict[str, Tensor] = field(default_factory=dict)
-    """The `QUANTILES` of each measure on held-out rows, read in each way."""
+    """The `QUANTILES` of each measure on held-out rows, read in each way, and the factors of `recalibrate`."""
 
     def network(self, standardised: bool) -> GaussianNetwork:
         members = self.elites if standardised else self.weights["highest"].shape[1]
@@ -76,6 +81,12 @@ class Ensemble:
         """The `QUANTILES` of a measure on held-out rows."""
         return self.held_out[_key(measure, standardised)].clamp(min=1e-12)
 
+    def relative(self, prediction: Prediction, measure: Measure) -> Array:
+        """The elites' uncertainty about each row, as a multiple of its held-out mean."""
+        return (
+            MEASURES[measure](prediction.scaled(self.units(True)))[0] / self.reference(measure, True).mean()
+        ).numpy()
+
     def calibrate(self, observations: Array, actions: Array) -> None:
         """Record how uncertain the ensemble is on these held-out rows, whose actions are encoded."""
         for standardised in (True, False):
@@ -83,6 +94,19 @@ class Ensemble:
             for name, measure in MEASURES.items():
                 quantiles = np.quantile(measure(prediction)[0].numpy(), QUANTILES)
                 self.held_out[_key(name, standardised)] = torch.tensor(quantiles).float()
+
+    def recalibrate(self, errors: Array) -> None:
+        """Stretch each outcome's spread to fit these held-out errors, given in its own standard deviations."""
+        self.held_out[_STRETCH] = torch.from_numpy(stretch_for(errors))
+
+    @property
+    def stretch(self) -> Array:
+        return np.asarray(self.held_out.get(_STRETCH, 1.0))
+
+    def threshold(self, measure: Measure) -> float:
+        """Beyond which a step is unknown by default, as a multiple of the held-out mean."""
+        reference = self.reference(measure, True)
+        return float(THRESHOLD * reference.quantile(QUANTILE) / reference.mean())
 
     def run(self, observations: Array, actions: Array, standardised: bool = True) -> tuple[Prediction, Tensor]:
         """Each member's prediction on the networks' scale, and its probability of an ending."""
@@ -100,16 +124,15 @@ class Ensemble:
         actions = checked_actions(actions, self.schema, len(rows))
         prediction, ending = self.run(rows, actions)
 
-        outcomes = self.outputs.invert(prediction.mean[0].mean(0).numpy())
-        variance = prediction.std[0].square().mean(0) + prediction.mean[0].var(0, correction=0)
+        mean, std = (values[0].numpy() for values in prediction.mixture())
+        outcomes = self.outputs.invert(mean)
         current = rows[:, : len(self.schema.observations)] + outcomes[:, :-1]
-        uncertainty = MEASURES[measure](prediction.scaled(self.units(True)))[0] / self.reference(measure, True).mean()
         forecast = Forecast(
             next_observations=np.hstack([current, np.hstack([rows, actions])[:, self.schema.carried]]),
             rewards=outcomes[:, -1],
-            uncertainty=uncertainty.numpy(),
+            uncertainty=self.relative(prediction, measure),
             terminal_probabilities=ending[0].mean(0).numpy(),
-            std=variance.sqrt().numpy() * self.outputs.scale,
+            std=std * self.outputs.scale * self.stretch,
         )
         return forecast if observations.ndim == 2 else Forecast(*(values[0] for values in forecast))
 
@@ -135,7 +158,7 @@ class Ensemble:
         rows = evenly(np.arange(len(data)), 2000)
         forecast = self.predict(data.observations[rows], data.actions[rows])
         error, expected = np.abs(forecast.rewards - data.rewards[rows]).mean(), forecast.std[:, -1].mean()
-        rewards, states = Affine.of(data.rewards[:, None]), Affine.of(data.observations)
+        rewards, states = Affine.of(data.rewards[:, None]), data.observation_scale
         same_states = np.array_equal(states.shift, self.inputs.shift[: len(states.shift)])
         allowed = max(3 * expected, 0.3 * rewards.scale[0], 1e-6 * abs(rewards.shift[0]))
         if error > allowed or (same_states and not np.isclose(rewards.scale[0], self.spread[-1], atol=0)):
@@ -157,6 +180,13 @@ class Ensemble:
         description |= {"schema": Schema.from_json(description["schema"]), "spread": np.array(description["spread"])}
         held_out = {name: tensors.pop(name) for name in list(tensors) if name.startswith("held_out/")}
         return cls(weights=tensors, held_out=held_out, **description)
+
+
+def stretch_for(errors: Array) -> Array:
+    """The factor on each column's standard deviation that gives its intervals their stated coverage."""
+    if not len(errors):
+        return np.ones(errors.shape[1])
+    return np.asarray(np.quantile(np.abs(errors), COVERAGE, axis=0) / DEVIATIONS).clip(min=1e-3)
 
 
 def _key(measure: Measure, standardised: bool) -> str:

@@ -1,4 +1,7 @@
-"""How an ensemble member learns: Gaussian maximum likelihood (Chua et al. 2018, arXiv 1805.12114)."""
+"""How an ensemble member learns: Gaussian maximum likelihood (Chua et al. 2018, arXiv 1805.12114).
+
+By default it is weighted as in beta-NLL (Seitzer et al. 2022, arXiv 2203.09168).
+"""
 
 import math
 from collections.abc import Mapping
@@ -11,13 +14,15 @@ from torch.nn import functional
 
 from leadline.data.scaling import Affine
 from leadline.data.schema import Schema
-from leadline.dynamics.network import Convert, GaussianNetwork
+from leadline.dynamics.network import Convert, GaussianNetwork, misfit
 from leadline.engine.config import Config, Fraction, Range, Size, Weight
 from leadline.engine.learner import Learner, Loss, Update
 from leadline.engine.noise import Noise
 from leadline.engine.table import space_of
 from leadline.engine.transitions import Transitions
 from leadline.errors import InputError
+
+SHORTEST_MEMORY = 500  # In updates.
 
 
 @dataclass(frozen=True)
@@ -28,18 +33,22 @@ class EnsembleConfig(Config):
     """Networks in the ensemble."""
     elites: Annotated[int, Range(2)] = 5
     """How many of them, those with the lowest held-out error, drive rollouts."""
-    width: Size = 200
+    width: Size = 128
     """Units in each hidden layer."""
     depth: Size = 4
     """Hidden layers."""
     batch_size: Size = 256
     """Rows per member and update."""
-    rate: Weight = 2e-3
+    rate: Weight = 1e-2
     """The learning rate."""
     anneal: Fraction = 1.0
     """The last part of the run, over which the learning rate falls to zero."""
     weight_decay: Weight = 0.0
     """The L2 penalty on the last layer's weights; earlier layers have a quarter to three quarters of it."""
+    memory: Weight = 24.0
+    """Passes over the data in which unused weights fade to a third, so small logs get smoother fits. 0: never."""
+    beta: Fraction = 0.5
+    """Each outcome's loss is weighted by its variance to this power, or the hardest rows would be given up on."""
     standardise: bool = True
     """Predict each outcome in units of its own spread."""
     bootstrap: bool = False
@@ -52,11 +61,15 @@ class EnsembleConfig(Config):
     """A member stops after this many checks without a gain."""
     least_gain: Fraction = 0.0
     """The share by which held-out error must fall to count as a gain."""
+    figures: bool = True
+    """Draw the held-out diagnostics, for TensorBoard and `leadline report`."""
 
     PAPER: ClassVar[Mapping[str, Any]] = {
         "steps": 2_000_000, "rate": 1e-3, "anneal": 0, "weight_decay": 1e-4, "standardise": False, "bootstrap": True,
-        "check_each_pass": True, "check_squared": True, "patience": 5, "least_gain": 0.01,
+        "check_each_pass": True, "check_squared": True, "patience": 5, "least_gain": 0.01, "memory": 0, "beta": 0,
+        "width": 200,
     }  # fmt: skip
+    FORMERLY: ClassVar[Mapping[str, Any]] = {"memory": 0, "beta": 0}
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -70,8 +83,12 @@ class GaussianMember(Learner[EnsembleConfig]):
     `outcomes` is the scale of the batches' outcomes, and `outputs` the scale on which to predict them.
     """
 
-    def __init__(self, config: EnsembleConfig, schema: Schema, outcomes: Affine, outputs: Affine) -> None:
+    fading: Tensor
+
+    def __init__(self, config: EnsembleConfig, schema: Schema, outcomes: Affine, outputs: Affine, rows: int) -> None:
         super().__init__(config, space_of(schema))
+        lasting = max(SHORTEST_MEMORY, config.memory * rows / config.batch_size)
+        self.register_buffer("fading", torch.full((1, 1), 1 / lasting), persistent=False)
         self.network = GaussianNetwork(schema, config.width, config.depth)
         self.to_outputs = Convert(outcomes, outputs)
         for weight, bias in self.network.body.layers():
@@ -79,7 +96,7 @@ class GaussianMember(Learner[EnsembleConfig]):
             nn.init.trunc_normal_(weight, std=deviation, a=-2 * deviation, b=2 * deviation)
             nn.init.zeros_(bias)
 
-    def errors(self, batch: Transitions) -> tuple[Tensor, Tensor, Tensor]:
+    def errors(self, batch: Transitions, beta: float = 0) -> tuple[Tensor, Tensor, Tensor]:
         """Per row: the squared error, twice the negative log-likelihood less its constant, and the ending's loss."""
         inputs = torch.cat([batch.observations, batch.actions], -1).unsqueeze(1)
         mean, variance, ending = (output.squeeze(1) for output in self.network(inputs))
@@ -88,19 +105,22 @@ class GaussianMember(Learner[EnsembleConfig]):
         # A row whose next state is unknown still teaches its reward and its ending. A constant teaches nothing.
         known = torch.cat([batch.next_known[..., None].expand_as(change), batch.real[..., None]], -1)
         counts = known * (self.to_outputs.gain > 0)
+        weights = counts * variance.detach() ** beta if beta else counts
         return (
             (counts * squared).mean(-1),
-            (counts * (squared / variance + variance.log())).mean(-1),
+            (weights * misfit(squared, variance)).mean(-1),
             functional.binary_cross_entropy_with_logits(ending, batch.terminals, reduction="none"),
         )
 
     def update(self, batch: Transitions, noise: Noise) -> Update:
         network, settings = self.network, self.settings
-        squared, misfit, ending = self.errors(batch)
-        loss = misfit + ending + 0.01 * (network.highest - network.lowest).sum((1, 3))
+        squared, unlikelihood, ending = self.errors(batch, self.config.beta)
+        # The likelihood's weights are about 0.1 at a beta of a half, and the other terms keep their proportion to it.
+        loss = unlikelihood + 0.01**self.config.beta * (ending + 0.01 * (network.highest - network.lowest).sum((1, 3)))
         if self.config.weight_decay:
             *hidden, last = (weight.square().sum((2, 3)) for weight, _ in network.body.layers())
             size = last + sum(min(layer + 1, 3) / 4 * squares for layer, squares in enumerate(hidden))
             loss = loss + settings.weight_decay * size / 2
         rate = self.annealed(settings.rate, settings.anneal)
-        return Update({"member": Loss(network, loss, rate)}, metrics={"training/error": squared})
+        shrink = self.annealed(self.fading, settings.anneal) if self.config.memory else None
+        return Update({"member": Loss(network, loss, rate, shrink)}, metrics={"training/error": squared})

@@ -20,6 +20,15 @@ class Prediction:
     def scaled(self, units: Tensor) -> "Prediction":
         return Prediction(self.mean * units, self.std * units)
 
+    def mixture(self) -> tuple[Tensor, Tensor]:
+        """The mean and standard deviation of the members together."""
+        return self.mean.mean(1), torch.sqrt(self.std.square().mean(1) + self.mean.var(1, correction=0))
+
+
+def misfit(squared_error: Tensor, variance: Tensor) -> Tensor:
+    """Twice a Gaussian's negative log-likelihood, less its constant."""
+    return squared_error / variance + variance.log()
+
 
 class GaussianNetwork(nn.Module):
     """`copies` networks that each give a mean and a variance per outcome, and the logit of the episode ending.

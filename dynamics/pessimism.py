@@ -37,9 +37,15 @@ class RewardRange:
     def best_value(self, discount: float) -> float:
         return max(self.highest, 0) / (1 - discount) + float(self.endings.max(initial=0))
 
+    def failures(self, discount: float) -> Array:
+        """An ending is a failure, not a goal, if going on well would have paid more."""
+        return np.asarray(self.endings[self.endings < self.highest / (1 - discount)])
+
+    def has_goal(self, discount: float) -> bool:
+        return len(self.failures(discount)) < len(self.endings)
+
     def failure_value(self, discount: float) -> float:
-        """What failing is worth. An ending is a failure, not a goal, if going on well would have paid more."""
-        failures = self.endings[self.endings < self.highest / (1 - discount)]
+        failures = self.failures(discount)
         return min(0.0, float(failures.max())) if len(failures) else NO_FLOOR
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +14,12 @@ from leadline.data.dataset import Dataset
 from leadline.data.episodes import ages, evenly
 from leadline.data.scaling import Affine, Scaling
 from leadline.data.schema import Array
+from leadline.dynamics.diagnostics import Diagnosis
 from leadline.dynamics.ensemble import Ensemble
+from leadline.dynamics.figures import held_out_figures
 from leadline.dynamics.likelihood import EnsembleConfig, GaussianMember
 from leadline.engine.board import Board
-from leadline.engine.loop import Monitor, run_loop, whole_blocks
+from leadline.engine.loop import Monitor, Watchers, run_loop, whole_blocks
 from leadline.engine.noise import derive_seed
 from leadline.engine.population import Member, Population
 from leadline.engine.run_folder import RunFolder
@@ -99,7 +102,7 @@ class EnsembleJob:
         """The scaling of the inputs, and the one that standardises the outcomes."""
         data, current = self.data, len(self.data.schema.observations)
         actions = Affine.identity(len(data.schema.choices)) if data.schema.discrete else Affine.of(data.actions)
-        scaling = Scaling(Affine.of(data.observations), actions, Affine.of(data.rewards[:, None]))
+        scaling = Scaling(data.observation_scale, actions, Affine.of(data.rewards[:, None]))
         known = np.flatnonzero(data.next_known)
 
         def changes(chunk: slice) -> Array:
@@ -114,7 +117,9 @@ class EnsembleJob:
         config, device = self.config, self.runtime.device
         members = [Member(derive_seed(self.seed, "member", index), {}) for index in range(config.members)]
         population, outcomes = Population(config, members), scaling.outcomes(len(self.data.schema.observations))
-        learner = population.build(lambda config: GaussianMember(config, self.data.schema, outcomes, outputs))
+        learner = population.build(
+            lambda config: GaussianMember(config, self.data.schema, outcomes, outputs, len(rows))
+        )
         if config.bootstrap:
             rows = np.stack([np.random.default_rng(seed).choice(rows, len(rows)) for seed in population.seeds])
         table = Table(self.data, scaling, device)
@@ -122,14 +127,14 @@ class EnsembleJob:
         steps = config.steps or default_steps(len(self.data), config.batch_size)
         return Trainer(learner.to(device), source, population.seeds, steps, self.runtime)
 
-    def run(self, folder: RunFolder) -> dict[str, Any]:
+    def run(self, folder: RunFolder, watchers: Watchers) -> dict[str, Any]:
         """Train, save the ensemble in the folder, and return the run's summary."""
         data, config = self.data, self.config
         scaling, standard = self.scales()
         varies = standard.scale > 0
         outputs = standard if config.standardise else Affine(np.where(varies, 0, standard.shift), varies * 1.0)
-        training_rows, held_out = split(data, self.seed)
-        held_out = evenly(held_out, MOST_CHECKED)
+        training_rows, all_held_out = split(data, self.seed)
+        held_out = evenly(all_held_out, MOST_CHECKED)
         trainer = self.trainer(scaling, outputs, training_rows)
         assert isinstance(trainer.learner, GaussianMember) and isinstance(trainer.source, LoggedRows)
 
@@ -137,7 +142,8 @@ class EnsembleJob:
             trainer, trainer.learner, trainer.source.table(torch.tensor(held_out, device=trainer.device))
         )
         stretch = whole_blocks(len(training_rows) / config.batch_size if config.check_each_pass else trainer.steps / 20)
-        run_loop("ensemble", trainer, [f"member={index}" for index in range(config.members)], folder, [best], stretch)
+        names = [f"member={index}" for index in range(config.members)]
+        run_loop("ensemble", trainer, names, folder, [best, *watchers(trainer)], stretch)
 
         ranking = best.error.argsort(stable=True)[: int(best.error.isfinite().sum())]
         if len(ranking) < config.elites:
@@ -154,7 +160,12 @@ class EnsembleJob:
             episodes_end=bool(data.terminals.any()),
         )
         ensemble.calibrate(data.observations[held_out], data.schema.encode(data.actions[held_out]))
+        diagnosis = Diagnosis(ensemble, data, all_held_out, MOST_CHECKED)
+        ensemble.recalibrate(diagnosis.deviations)
         ensemble.save(folder.path)
+        if config.figures:
+            with closing(Board(folder.path / "events", ["held-out"], 0)) as board:
+                board.images(held_out_figures(diagnosis), trainer.step)
 
         members = [
             {
@@ -166,4 +177,5 @@ class EnsembleJob:
             }
             for member in range(config.members)
         ]
-        return {"steps": trainer.step, "updates_per_second": trainer.updates_per_second, "members": members}
+        summary = {"steps": trainer.step, "updates_per_second": trainer.updates_per_second, "members": members}
+        return summary | {"held_out": diagnosis.summary}

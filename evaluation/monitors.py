@@ -1,23 +1,34 @@
 """What watches a policy while it trains."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from functools import cache, partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from leadline.console import say
+from leadline.data.dataset import Dataset
+from leadline.data.scaling import Scaling
 from leadline.data.schema import Array
-from leadline.dynamics.pessimism import RewardRange
+from leadline.dynamics.atlas import atlas
+from leadline.dynamics.ensemble import Ensemble
+from leadline.dynamics.figures import regions
+from leadline.dynamics.pessimism import Halt, RewardRange
 from leadline.engine.board import Board
 from leadline.engine.loop import Monitor
 from leadline.engine.threads import worker_pool
 from leadline.engine.trainer import Trainer
 from leadline.evaluation.simulator import Outcome
+from leadline.planners.rollouts import Imagination, MixedRows
 from leadline.policies.base import BELIEVED
 from leadline.policies.policy import Policies
 
 INTERIM_RUNS, INTERIM_EPISODES = 10, 2
+# Maps are drawn only while they have taken less than this share of the training time, and a first is guessed at.
+DRAWING_SHARE, FIRST_MAP_SECONDS, VISITS = 0.04, 0.3, 600
 
 
 class ValueWatch(Monitor):
@@ -30,6 +41,8 @@ class ValueWatch(Monitor):
         self.ceiling = unit * torch.tensor([rewards.best_value(discount) for discount in discounts])
         # An untrained critic's guesses, and a model's rewards, may go a little over.
         self.slack = unit * torch.tensor(0.25 * rewards.typical / (1 - discounts)) + 0.1 * self.ceiling
+        bonus = trainer.source.bonus[:, 0].cpu() if isinstance(trainer.source, MixedRows) else 0
+        self.ceiling += unit * bonus / torch.tensor(1 - discounts).float()
         self.ran_away = torch.zeros(len(names), dtype=torch.bool)
 
     def state(self) -> dict[str, Tensor]:
@@ -59,12 +72,17 @@ class SimulatorRuns(Monitor):
     final: Outcome
 
     def __init__(
-        self, trainer: Trainer, snapshot: Callable[[], Policies], play: Callable[..., Outcome], episodes: int
+        self,
+        trainer: Trainer,
+        snapshot: Callable[[], Policies],
+        play: Callable[..., Outcome],
+        episodes: int,
+        interim: bool,
     ) -> None:
         self.trainer, self.snapshot, self.play, self.episodes = trainer, snapshot, play, episodes
         self.pool = worker_pool(1, 1)
         self.pending: tuple[int, list[int], Future[Outcome]] | None = None
-        self.turn = 0
+        self.turn = 0 if interim else INTERIM_RUNS
 
     def watch(self, board: Board, metrics: Mapping[str, Tensor]) -> None:
         if self.pending is not None and self.pending[2].done():
@@ -92,3 +110,40 @@ class SimulatorRuns(Monitor):
         figures = {"simulator/return": outcome.returns, "value/true": outcome.discounted}
         board.scalars({tag: torch.from_numpy(values.mean(1)) for tag, values in figures.items()}, step, members)
         return outcome
+
+
+class VisitMaps(Monitor):
+    """Draws where each member's rollouts go on the maps of known regions, taking the members in turn."""
+
+    def __init__(
+        self, trainer: Trainer, imagination: Imagination, ensemble: Ensemble, data: Dataset, scaling: Scaling
+    ) -> None:
+        self.trainer, self.lanes, self.ensemble = trainer, imagination.lanes, ensemble
+        self.scale, self.atlas = scaling.observations.joined(scaling.actions), cache(partial(atlas, ensemble, data))
+        self.spent, self.drawn = FIRST_MAP_SECONDS, 0
+        self.began: float | None = None
+
+    def trained(self) -> float:
+        """Seconds of training since the first look, which leaves out any before a resume."""
+        self.began = self.began or float(self.trainer.seconds)
+        return float(self.trainer.seconds) - self.began
+
+    def watch(self, board: Board, metrics: Mapping[str, Tensor]) -> None:
+        if (running := self.trainer.running) and self.spent < DRAWING_SHARE * self.trained():
+            self.draw(board, running[self.drawn % len(running)])
+
+    def finish(self, board: Board) -> None:
+        if self.drawn and self.trainer.running:
+            self.draw(board, self.trainer.running[0])
+
+    @torch.no_grad()
+    def draw(self, board: Board, member: int) -> None:
+        began, lanes = time.perf_counter(), self.lanes
+        measure, threshold = lanes.mdp.measure, self.ensemble.threshold(lanes.mdp.measure)
+        if isinstance(lanes.pessimism, Halt) and self.trainer.learner.config.standardise:
+            threshold = float(lanes.pessimism.threshold[member]) / float(self.ensemble.reference(measure, True).mean())
+        states = lanes.observations[:, :VISITS]
+        visits = self.scale.invert(torch.cat([states, lanes.policy(states)], -1)[member].cpu().numpy())
+        picture = regions(self.atlas(measure), measure, threshold, np.nan_to_num(visits))
+        board.images({"trust/5_visits": picture}, self.trainer.step, member)
+        self.spent, self.drawn = self.spent + time.perf_counter() - began, self.drawn + 1

@@ -107,11 +107,13 @@ def simulate(
         for key, env in playing.items():
             observations[key] = env.reset(seed=FIRST_SEED + seed + key[1])[0]
 
-        history, encoded = History(schema), None
+        history, encoded, act = History(schema), None, policies.episode()
         returns, discounted, weights = np.zeros(shape), np.zeros(shape), np.ones((len(policies), 1))
         while playing:
-            actions, rewards = policies.actions(history.features(observations, encoded)), np.zeros(shape)
-            encoded, before, live = schema.encode(actions), observations.copy(), tuple(np.transpose(list(playing)))
+            live, rewards = np.zeros(shape, bool), np.zeros(shape)
+            live[tuple(np.transpose(list(playing)))] = True
+            actions = act(history.features(observations, encoded), live)
+            encoded, before = schema.encode(actions), observations.copy()
             for key, env in list(playing.items()):
                 action = actions[key].astype(space.dtype).reshape(space.shape or ())
                 observations[key], rewards[key], terminated, truncated, _ = env.step(action)

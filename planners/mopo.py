@@ -4,23 +4,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from torch import Tensor
-
-from leadline.dynamics.mdp import NO_FLOOR
-from leadline.dynamics.pessimism import Penalty, RewardRange
-from leadline.engine.config import Weight
-from leadline.planners.base import PAPER_SAC, ModelBasedConfig
+from leadline.dynamics.pessimism import RewardRange
+from leadline.dynamics.uncertainty import Measure
+from leadline.planners.base import PenaltyConfig
+from leadline.planners.mbpo import MBPOConfig
 
 
 @dataclass(frozen=True)
-class MOPOConfig(ModelBasedConfig):
-    penalty: Weight = 1.0
-    """What a step of typical held-out uncertainty costs, in typical rewards. Unstandardised: the paper's lambda."""
-    floor: bool = True
-    """Never let the penalty push a value below that of failing."""
+class MOPOConfig(MBPOConfig, PenaltyConfig):
+    uncertainty: Measure = "epistemic"
+    """The measure that drives pessimism."""
+    centre: bool = True
+    """Pay a typical step's penalty back on every step, or it would cancel the reward for staying alive."""
 
-    PAPER: ClassVar[Mapping[str, Any]] = PAPER_SAC | {"uncertainty": "max-std", "floor": False}
+    PAPER: ClassVar[Mapping[str, Any]] = {**MBPOConfig.PAPER, "uncertainty": "max-std", "floor": False, "centre": False}
+    FORMERLY: ClassVar[Mapping[str, Any]] = {"centre": False}
 
-    def pessimism(self, rewards: RewardRange, held_out: Tensor) -> Penalty:
-        unit = rewards.typical / float(held_out.mean()) if self.standardise else 1
-        return Penalty(self.penalty * unit, rewards.failure_value(self.discount) if self.floor else NO_FLOOR)
+    def bonus(self, rewards: RewardRange) -> float:
+        """Where an ending can be a goal there is none, because it would pay for dawdling."""
+        return self.penalty * rewards.typical * (self.centre and not rewards.has_goal(self.discount))

@@ -34,6 +34,10 @@ class PolicyConfig(Config):
     """Scale observations, rewards and penalties from the data, so that their units do not matter."""
 
     @property
+    def model_based(self) -> bool:
+        return False
+
+    @property
     def hidden(self) -> list[int]:
         return [self.width] * self.depth
 
@@ -49,7 +53,7 @@ class PolicyConfig(Config):
         """Continuous actions always span [-1, 1]."""
         low, high = np.array(schema.low), np.array(schema.high)
         return Scaling(
-            Affine.of(data.observations) if self.standardise else Affine.identity(len(schema.features)),
+            data.observation_scale if self.standardise else Affine.identity(len(schema.features)),
             Affine.identity(len(schema.choices)) if schema.discrete else Affine((high + low) / 2, (high - low) / 2),
             Affine(np.zeros(1), np.array([self.reward_unit(data)])),
         )
@@ -90,7 +94,7 @@ PolicyConfigT = TypeVar("PolicyConfigT", bound=PolicyConfig, covariant=True)
 
 
 class PolicyLearner(Learner[PolicyConfigT]):
-    """A learner whose `policy` is what gets saved, evaluated and deployed."""
+    """A learner of a policy."""
 
     policy: Actor
     narrowness: Tensor
@@ -99,6 +103,10 @@ class PolicyLearner(Learner[PolicyConfigT]):
     def __init__(self, config: PolicyConfigT, space: Space) -> None:
         super().__init__(config, space)
         self.register_buffer("narrowness", torch.ones(1, 1))
+
+    def deployed(self) -> Actor:
+        """What gets saved and evaluated."""
+        return self.policy
 
     def critic_loss(self, network: nn.Module, value: Tensor) -> Loss:
         return Loss(network, value, self.annealed(self.settings.critic_rate, self.settings.critic_anneal))

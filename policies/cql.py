@@ -47,7 +47,8 @@ class CQL(SAC[CQLConfig]):
 
         every_q = self.critics.of_many(batch.observations, torch.cat([batch.actions[:, :, None], *actions], 2))
         q, sampled_q = every_q[..., 0], every_q[..., 1:]
-        gap = conservative_gap(sampled_q, torch.cat(log_densities, 2)[:, None], q, self.settings.softness)
+        logged_q = q * (batch.real / batch.real.mean(1, keepdim=True).clamp(min=1e-6))[:, None]
+        gap = conservative_gap(sampled_q, torch.cat(log_densities, 2)[:, None], logged_q, self.settings.softness)
         return td_error(q, target) + self.settings.conservatism[..., None] * gap
 
 

@@ -1,6 +1,7 @@
 """Actors and critics. They see scaled observations, and continuous actions in [-1, 1]."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from einops import repeat
@@ -12,11 +13,20 @@ from leadline.engine.noise import Noise
 from leadline.engine.transitions import Space
 from leadline.errors import InputError
 
+# From one step's observations, and optionally which rows still need an action, to the actions.
+Episode = Callable[[Tensor, Tensor | None], Tensor]
+
 
 class Actor(nn.Module):
     """Maps observations (population, batch, feature) to actions. Calling it gives the action to deploy."""
 
     stochastic = False
+    plans = False
+    """Whether each action takes a search, which is far slower than a network."""
+
+    def episode(self) -> Episode:
+        """For consecutive steps, between which an actor may remember something."""
+        return lambda observations, live: self(observations)
 
     def sample(self, observations: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
         """A random action and its log-probability."""

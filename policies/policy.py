@@ -1,6 +1,7 @@
 """Trained policies as users meet them: NumPy in, NumPy out, in their own units."""
 
 import copy
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
@@ -8,11 +9,11 @@ import torch
 from numpy.typing import ArrayLike
 
 from leadline.data.history import History
-from leadline.data.inputs import checked_actions, checked_rows
+from leadline.data.inputs import checked_actions, checked_rows, shaped_rows
 from leadline.data.scaling import Scaling
 from leadline.data.schema import Array, Schema
 from leadline.engine.layers import set_products
-from leadline.engine.noise import Noise
+from leadline.engine.noise import FreshNoise
 from leadline.engine.population import tensors
 from leadline.errors import InputError
 from leadline.policies.networks import Actor
@@ -40,18 +41,29 @@ class Policies:
         self._choices, (self._low, self._high) = np.array(schema.choices), _bounds(schema)
 
     def __len__(self) -> int:
-        return len(next(self.actor.parameters()))
+        return max(map(len, self.actor.parameters()))
 
     def __getitem__(self, member: int) -> "Policy":
         policy = Policy(self.actor, self.schema, self.scaling, self.support)
         for tensor in tensors(policy.actor).values():
-            tensor.data = tensor.data[member][None].clone()
+            tensor.data = tensor.data[member % len(tensor)][None].clone()
         return policy
 
     def actions(self, observations: Array) -> Array:
         """From observations shaped (population, batch, feature)."""
-        with torch.inference_mode():
-            return self._decode(self.actor(self._inputs(observations)).numpy())
+        return self.episode()(observations)
+
+    def episode(self) -> Callable[..., Array]:
+        """The same for consecutive steps. A second argument may say which rows still need an action."""
+        act = self.actor.episode()
+
+        def actions(observations: Array, live: Array | None = None) -> Array:
+            with torch.inference_mode():
+                return self._decode(
+                    act(self._inputs(observations), None if live is None else torch.tensor(live)).numpy()
+                )
+
+        return actions
 
     def _inputs(self, observations: Array) -> torch.Tensor:
         return torch.from_numpy(self.scaling.observations.apply(observations))
@@ -83,19 +95,16 @@ class Policy(Policies):
 
     def outside_data(self, observations: ArrayLike) -> Array:
         """Whether each observation lies beyond the logged ones, where the policy's action is a guess."""
-        rows = np.asarray(observations, np.float64)
-        checked_rows("observations", np.zeros_like(rows), len(self.schema.features))
+        rows = shaped_rows("observations", observations, len(self.schema.features))
         return np.asarray(self.support(torch.tensor(rows)))
 
     def sample(self, observations: ArrayLike, rng: np.random.Generator) -> tuple[Array, Array]:
         """Random actions and their log-probabilities: densities in the user's units, if actions are continuous."""
         rows = checked_rows("observations", observations, len(self.schema.features))
         inputs = self._inputs(rows.reshape(1, -1, rows.shape[-1]))
-        count = 1, inputs.shape[1] * len(self.schema.encoded_actions)
-        noise = Noise(*(torch.from_numpy(draw(count, np.float32)) for draw in (rng.standard_normal, rng.random)))
         with torch.inference_mode():
-            scaled, log_probs = self.actor.sample(inputs, noise)
-        actions, densities = self._decode(scaled.numpy())[0], log_probs.numpy()[0] - self._log_volume()
+            scaled, log_probs = self.actor.sample(inputs, FreshNoise(rng))
+        actions, densities = self._decode(scaled.numpy())[0], log_probs.numpy()[0] - self.scaling.actions.log_volume
         return (actions, densities) if rows.ndim == 2 else (actions[0], densities[0])
 
     def log_prob(self, observations: ArrayLike, actions: ArrayLike) -> Array:
@@ -104,19 +113,17 @@ class Policy(Policies):
         inputs = self._inputs(rows.reshape(1, -1, rows.shape[-1]))
         scaled = self.scaling.actions.apply(checked_actions(actions, self.schema, inputs.shape[1]))
         with torch.inference_mode():
-            densities = self.actor.log_prob(inputs, torch.from_numpy(scaled)[None]).numpy()[0] - self._log_volume()
+            densities = (
+                self.actor.log_prob(inputs, torch.from_numpy(scaled)[None]).numpy()[0] - self.scaling.actions.log_volume
+            )
         return np.asarray(densities if rows.ndim == 2 else densities[0])
-
-    def _log_volume(self) -> float:
-        scale = self.scaling.actions.scale
-        return float(np.log(scale[scale > 0]).sum())
 
     def controller(self) -> "Controller":
         return Controller(self)
 
 
 class Controller:
-    """Runs a policy through one episode, a step at a time, keeping any history that it needs."""
+    """Runs a policy through one episode, a step at a time, keeping any history or plan that it needs."""
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
@@ -124,7 +131,7 @@ class Controller:
 
     def reset(self) -> Self:
         """Call this between episodes."""
-        self.history = History(self.policy.schema)
+        self.history, self.episode = History(self.policy.schema), self.policy.episode()
         self.proposed: Array | None = None
         return self
 
@@ -134,5 +141,7 @@ class Controller:
         observation = checked_rows("observation", observation, len(schema.observations))
         previous = self.proposed if applied is None else applied
         encoded = None if previous is None else checked_actions(previous, schema, 1)[0]
-        self.proposed = self.policy.act(self.history.features(observation, encoded))
-        return self.proposed
+        features = self.history.features(observation, encoded)
+        actions = self.episode(features.reshape(1, -1, features.shape[-1]))[0]
+        self.proposed = actions if features.ndim == 2 else actions[0]
+        return self.proposed  # type: ignore[return-value]

@@ -19,14 +19,16 @@ COMMANDS = {
     "collect": ("collect", "make a dataset in a Gymnasium environment"),
     "dynamics": ("train_dynamics", "train an ensemble of dynamics models"),
     "train": ("train", "learn a policy from a dataset"),
+    "auto": ("auto", "train many policies, and pick one without a simulator"),
     "resume": ("resume", "continue an interrupted run"),
-    "evaluate": ("evaluate", "measure a run's policies in a simulator"),
+    "evaluate": ("evaluate", "judge a run's policies from logs, or measure them in a simulator"),
+    "report": ("report", "write runs' curves, figures and comparison as one HTML page"),
     "export": ("export", "save a policy as ONNX or torch.export, for use without Leadline"),
 }
 _HELP: tuple[list[str], ...] = ([], ["-h"], ["--help"])
 # A formula may start with a minus, which would pass for a flag.
 _FORMULAS = ("--reward", "--terminal")
-_PATHS = ("data", "out", "run", "dynamics", "policy")
+_PATHS = ("data", "out", "run", "dynamics", "policy", "judge")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -74,7 +76,7 @@ def _dispatch(arguments: list[str]) -> None:
     if "sweep" in given:
         given["sweep"] = _sweep([text for group in given["sweep"] for text in group])
     settings = dataclasses.asdict(given.pop("settings")) if config else {}
-    function(**fixed, **given, **settings)
+    function(*given.pop("runs", ()), **fixed, **given, **settings)
 
 
 def _menu(usage: str, title: str, entries: dict[str, str]) -> None:
@@ -89,17 +91,20 @@ def _parse(program: str, function: Callable[..., Any], config: Any, arguments: l
     from leadline.data.reading import Reading
 
     hints, parameters = get_type_hints(function), dict(inspect.signature(function).parameters)
+    reads = {"data", "options"} <= parameters.keys()
     for name in ("method", "options"):
         parameters.pop(name, None)
     first = next(iter(parameters.values()))
     hints |= {name: str | None if parameters[name].default is None else str for name in _PATHS if name in parameters}
-    if first.default is first.empty:
+    if first.kind is first.VAR_POSITIONAL:
+        hints[first.name] = Annotated[list[str], tyro.conf.Positional, tyro.conf.arg(metavar="RUN ...")]
+    elif first.default is first.empty:
         hints[first.name] = Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar=first.name.upper())]
     if "sweep" in parameters:
         hints["sweep"] = Annotated[list[list[str]], tyro.conf.UseAppendAction, tyro.conf.arg(metavar="NAME=A,B,C ...")]
         parameters["sweep"] = parameters["sweep"].replace(default=[])
 
-    groups: dict[str, Any] = {"reading": Reading()} if first.name == "data" else {}
+    groups: dict[str, Any] = {"reading": Reading()} if reads else {}
     if config is not None:
         early = argparse.ArgumentParser(prog=program, add_help=False, allow_abbrev=False)
         early.add_argument("--preset", default="default")

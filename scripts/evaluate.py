@@ -1,60 +1,151 @@
 """`leadline evaluate`."""
 
+from collections.abc import Sequence
+from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import gymnasium
+import numpy as np
+import torch
 
 from leadline.console import say, show_json
 from leadline.data import tasks
+from leadline.data.dataset import Dataset
 from leadline.data.relabel import reward_formula
+from leadline.dynamics.ensemble import Ensemble
+from leadline.dynamics.training import check_learnable
 from leadline.engine.run_folder import RunFolder
 from leadline.errors import InputError
+from leadline.evaluation.imagined import JUDGE, judge_seed
+from leadline.evaluation.judging import judge_policies
+from leadline.evaluation.logs import Episodes
 from leadline.evaluation.simulator import simulate
-from leadline.scripts.loading import RunPath, load_policies
-from leadline.scripts.results import show_policies
+from leadline.evaluation.targets import Acts, Target
+from leadline.scripts.execute import checked_data, data_record, ensemble_record, finish
+from leadline.scripts.loading import RunPath, load_dynamics, load_policies, policy_runs, reusable_dynamics
+from leadline.scripts.results import show_policies, show_verdicts
 
 
 def evaluate(
-    run: RunPath, env: str | None = None, episodes: int = 10, seed: int = 0, json: bool = False
+    run: RunPath | Acts | Sequence[Acts],
+    env: str | None = None,
+    episodes: int = 10,
+    seed: int = 0,
+    json: bool = False,
+    data: str | Path | Dataset | None = None,
+    horizon: int | None = None,
+    discount: float = 1.0,
+    sample: bool = False,
+    judge: RunPath | None = None,
+    device: str | None = None,
+    **options: Any,
 ) -> dict[str, Any]:
-    """Measure a run's final policies in a simulator.
+    """Say from logs whether a run's final policies are better than the logging policy, or measure them in a simulator.
 
     Args:
-        run: The run's folder.
-        env: A Gymnasium environment. By default the run's own, or the one that its dataset names.
-        episodes: Episodes for each member.
-        seed: Decides the starting states, which all members share.
-        json: Print JSON instead of a table.
+        run: The run's folder. With data, in Python, also a policy of your own or a list of them.
+        env: A Gymnasium environment. Without data, by default the run's own or the one that its dataset names.
+        episodes: Episodes in that environment for each member.
+        seed: Decides the starting states, which all members share, and every other draw.
+        json: Print JSON instead of tables.
+        data: The logs. With no options of its own, a file like the run's is read as that was.
+        horizon: Steps over which returns are compared. By default, those of a whole logged episode.
+        discount: Applies to the estimates. The verdict is always about the undiscounted return.
+        sample: Judge what `sample` does instead of what `act` does.
+        judge: A `dynamics` run that the policies were not trained in. By default, a fresh ensemble is trained.
+        device: Where that ensemble trains.
+        options: Fields of `Reading`.
     """
-    folder = RunFolder(Path(run))
-    record, (policies, about) = folder.config, load_policies(run)
-    # A name read from a file is used only if it is registered: `module:Name` would import that module.
-    env = env or next((name for name in (record["env"], record["data"]["env"]) if name in gymnasium.registry), None)
-    if env is None:
-        raise InputError("Name the environment in which to measure this run, with --env.")
     if episodes < 1 or seed < 0:
         raise InputError(f"episodes must be at least 1 and seed at least 0, not {episodes} and {seed}.")
-    if not folder.finished:
-        say("This run is not finished, so these are its latest policies and not its final ones.")
+    if data is None and (options or horizon is not None or discount != 1 or sample or judge is not None):
+        raise InputError("Those options are for judging from logs. Name the logs with --data.")
+    folder = RunFolder(Path(run)) if isinstance(run, str | PathLike) else None
+    if folder is None:
+        if data is None or env is not None:
+            raise InputError("A policy of your own is judged from logs: give data, and no env.")
+        policies: list[Any] = list(run) if isinstance(run, Sequence) else [run]
+        members: list[dict[str, Any]] = [{"method": type(each).__name__, "swept": {}} for each in policies]
+    else:
+        record, groups = folder.config, [load_policies(each) for each in policy_runs(folder.path)]
+        policies = [group[member] for group, _ in groups for member in range(len(group))]
+        members = [
+            {"method": about["method"], "settings": about["settings"] | member["swept"], **member}
+            for _, about in groups
+            for member in about["members"]
+        ]
+        if not folder.finished:
+            say("This run is not finished, so these are its latest policies and not its final ones.")
+        source = record["data"]["source"]
+        if source and isinstance(data, str | Path) and Path(data).suffix.lower() == Path(source["path"]).suffix.lower():
+            options = options or source["options"]
+        if data is None:
+            # A name read from a file is used only if it is registered: `module:Name` would import that module.
+            env = env or next(
+                (name for name in (record["env"], record["data"]["env"]) if name in gymnasium.registry), None
+            )
+            if env is None:
+                raise InputError("Name logs to judge this run from, with --data, or an environment, with --env.")
 
+    findings: list[Sequence[dict[str, Any]]] = [members]
+    result: dict[str, Any] = {}
+    if folder is not None and env is not None:
+        result |= {"env": env, "episodes": episodes}
+        findings.append([each for part in policy_runs(folder.path) for each in _played(part, env, episodes, seed)])
+    if data is not None:
+        data = checked_data(data, options)
+        targets, logs = (
+            [Target(policy, data.schema, sample) for policy in policies],
+            Episodes.of(data, horizon, discount),
+        )
+        for target in targets:  # A policy that cannot act is refused before the judge is trained.
+            target.actions(data.observations[:2], np.random.default_rng(0))
+        result |= judge_policies(targets, logs, _judge(folder, data, judge, seed, device), seed)
+        findings.append(result["members"])
+    result["members"] = [
+        {key: value for part in parts for key, value in part.items()} for parts in zip(*findings, strict=True)
+    ]
+    if json:
+        show_json(result)
+    elif data is None:
+        show_policies(result["members"])
+    else:
+        show_verdicts(result)
+    return result
+
+
+def _played(run: Path, env: str, episodes: int, seed: int) -> list[dict[str, Any]]:
+    record, (policies, about) = RunFolder(run).config, load_policies(run)
     formula = record["relabelled"] and record["data"]["source"] and record["data"]["source"]["options"]["reward"]
     if record["relabelled"] and not formula:
         say("This run's data was relabelled in Python, but these returns are of the environment's own reward.")
     new_reward = reward_formula(formula, policies.schema) if formula else None
     returns = simulate(policies, env, episodes, seed, new_reward=new_reward).returns
     reference = record["reference_scores"] if record["own_reference"] else tasks.reference_scores(env)
+    means = [
+        None if each["diverged"] else float(own.mean()) for each, own in zip(about["members"], returns, strict=True)
+    ]
+    return [
+        {"return": mean, "score": tasks.normalised_score(mean, reference), "returns": own.tolist()}
+        for mean, own in zip(means, returns, strict=True)
+    ]
 
-    members = []
-    for member, played in zip(about["members"], returns, strict=True):
-        mean = None if member["diverged"] else float(played.mean())
-        members.append(
-            {"method": about["method"], "settings": about["settings"] | member["swept"], **member}
-            | {"return": mean, "score": tasks.normalised_score(mean, reference), "returns": played.tolist()}
-        )
-    result = {"env": env, "episodes": episodes, "members": members}
-    if json:
-        show_json(result)
-    else:
-        show_policies(members)
-    return result
+
+def _judge(run: RunFolder | None, data: Dataset, named: RunPath | None, seed: int, device: str | None) -> Ensemble:
+    """An ensemble of these logs that the run's policies have not learned to exploit."""
+    if named is not None:
+        judge = reusable_dynamics(named, data)
+        used = [load_dynamics(run.path)] if run is not None and run.config.get("model_based", True) else []
+        if any(torch.equal(judge.weights["highest"], each.weights["highest"]) for each in used):
+            raise InputError("These policies were trained in that ensemble. Leave out --judge, or use another seed.")
+        return judge
+    own = run and RunFolder(run.path / "judge")
+    if own and own.finished and own.config["data"]["sha256"] == data.fingerprint:
+        return load_dynamics(own.path)
+    check_learnable(data)
+    record = ensemble_record(JUDGE, len(data), judge_seed(seed), device, "auto", "auto") | {"data": data_record(data)}
+    with TemporaryDirectory() as scratch:
+        finish(RunFolder(Path(scratch)), record, data)
+        return load_dynamics(scratch)

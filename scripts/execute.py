@@ -1,7 +1,9 @@
 """Carry out what a run folder's record describes. Starting a run and resuming one are the same thing from here on."""
 
+import shutil
 import time
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +15,17 @@ from leadline.data.reading import Reading
 from leadline.data.schema import Schema
 from leadline.dynamics.likelihood import EnsembleConfig
 from leadline.dynamics.training import EnsembleJob, default_steps
+from leadline.engine.loop import Watchers
 from leadline.engine.options import Compile, Precision
 from leadline.engine.population import Member, Population
 from leadline.engine.run_folder import RunFolder
 from leadline.engine.runtime import Runtime, choose_runtime
+from leadline.scripts.cluster import Pool, in_turn
 from leadline.scripts.loading import load_dynamics
 from leadline.scripts.methods import config_class
 from leadline.scripts.policy_job import PolicyJob
 from leadline.scripts.results import Run
+from leadline.scripts.shares import SHARES, gather, shares
 
 
 def split_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -49,36 +54,48 @@ def ensemble_record(
     return {"method": "dynamics", "settings": asdict(config), "seed": int(seed), "runtime": asdict(runtime)}
 
 
-def execute(folder: RunFolder, data: Dataset, device: str | None = None) -> Run:
+def execute(
+    folder: RunFolder, data: Dataset, device: str | None = None, watchers: Watchers = lambda _: (), pool: Pool = in_turn
+) -> Run:
     """Finish the run in a folder that the caller holds, on `device` if not on the one recorded."""
     record, began = folder.config, time.perf_counter()
-    runtime = Runtime(**record["runtime"]).on(device)
-    job: EnsembleJob | PolicyJob
-    if record["method"] == "dynamics":
-        job = EnsembleJob(data, EnsembleConfig(**record["settings"]), record["seed"], runtime)
+    if record.get("ensemble") is not None:
+        own = record["ensemble"] | {"data": record["data"]}
+        pool(data, [partial(finish, RunFolder(folder.path / "dynamics"), own, device=device)])
+    if record.get("share"):
+        pool(data, [partial(finish, part, own, device=device) for part, own in shares(folder)])
+        summary = gather(folder)
     else:
-        if record["ensemble"] is not None:
-            _own_ensemble(RunFolder(folder.path / "dynamics"), record, data, device)
-        config = config_class(record["method"])(**record["settings"])
-        job = PolicyJob(
-            method=record["method"],
-            data=data,
-            schema=Schema.from_json(record["schema"]),
-            population=Population(config, [Member(**member) for member in record["members"]]),
-            runtime=runtime,
-            ensemble=load_dynamics(folder.path) if record["model_based"] else None,
-            env=record["env"],
-            episodes=record["episodes"],
+        runtime = Runtime(**record["runtime"]).on(device)
+        say(f"Training {record['method']} on {len(data):,} rows ({runtime}).")
+        summary = {"method": record["method"], "runtime": str(runtime)} | _job(folder, data, runtime).run(
+            folder, watchers
         )
-    say(f"Training {record['method']} on {len(data):,} rows ({runtime}).")
-    summary = {"method": record["method"], "runtime": str(runtime), **job.run(folder)}
-    folder.write("summary.json", {"seconds": time.perf_counter() - began, **summary})
+    folder.write("summary.json", summary | {"seconds": time.perf_counter() - began})
+    if record.get("share"):
+        shutil.rmtree(folder.path / SHARES)
     return Run(folder.path, folder.read("summary.json"))
 
 
-def _own_ensemble(folder: RunFolder, record: dict[str, Any], data: Dataset, device: str | None) -> None:
-    """A run within the run, which any other method can reuse."""
+def finish(folder: RunFolder, record: dict[str, Any], data: Dataset, **options: Any) -> None:
+    """Start or continue a run within a run. It waits for the lock, which a lost worker may be slow to give up."""
     if not folder.finished:
-        started = (folder.path / "config.json").exists()
-        with folder.hold() if started else folder.create(record["ensemble"] | {"data": record["data"]}):
-            execute(folder, data, device)
+        with folder.hold(wait=60) if folder.started else folder.create(record):
+            execute(folder, data, **options)
+
+
+def _job(folder: RunFolder, data: Dataset, runtime: Runtime) -> EnsembleJob | PolicyJob:
+    record = folder.config
+    if record["method"] == "dynamics":
+        return EnsembleJob(data, EnsembleConfig.stored(record["settings"]), record["seed"], runtime)
+    config = config_class(record["method"]).stored(record["settings"])
+    return PolicyJob(
+        method=record["method"],
+        data=data,
+        schema=Schema.from_json(record["schema"]),
+        population=Population(config, [Member(**member) for member in record["members"]]),
+        runtime=runtime,
+        ensemble=load_dynamics(folder.path) if record["model_based"] else None,
+        env=record["env"],
+        episodes=record["episodes"],
+    )

@@ -22,7 +22,7 @@ def export(run: RunPath, out: str | Path, member: int | None = None) -> Path:
     Args:
         run: The run's folder.
         out: A new file: .onnx, or .pt2 for `torch.export.load`.
-        member: Which member. By default, the first that did not diverge.
+        member: Which member. By default the pick of `auto`, or the first that did not diverge.
     """
     path = Path(out)
     if path.suffix.lower() not in (".onnx", ".pt2"):
@@ -30,6 +30,11 @@ def export(run: RunPath, out: str | Path, member: int | None = None) -> Path:
     if path.exists():
         raise InputError(f"{path} already exists, and an export is never overwritten. Choose another --out.")
     policy = load_policy(run, member)
+    if policy.actor.plans:
+        raise InputError(
+            "A decision-time planner cannot be exported: each action is a search in the model. Use `load_policy`, or "
+            "train mopo in the same ensemble and export that."
+        )
     features = policy.schema.features
     description = json.dumps({"features": features, **asdict(policy.schema)})
 

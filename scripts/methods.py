@@ -23,6 +23,7 @@ class Method:
 
 
 _SAC, _DISCRETE_SAC = "policies.sac:SAC", "policies.discrete_sac:DiscreteSAC"
+_GRADIENT = "planners.policy_gradient:PolicyGradient"
 METHODS = {
     "mopo": Method(
         "SAC in a learned model whose rewards are lowered by its uncertainty",
@@ -31,6 +32,34 @@ METHODS = {
     "morel": Method(
         "SAC in a learned model that halts wherever it is uncertain",
         "planners.morel:MOReLConfig", _SAC, _DISCRETE_SAC,
+    ),
+    "mobile": Method(
+        "SAC in a learned model, penalised where its members disagree about value",
+        "planners.mobile:MOBILEConfig", "planners.mobile:MOBILE", None,
+    ),
+    "combo": Method(
+        "CQL on logged and imagined rows",
+        "planners.combo:COMBOConfig", "policies.cql:CQL", None,
+    ),
+    "rambo": Method(
+        "SAC in a learned model that is trained against it",
+        "planners.rambo:RAMBOConfig", "planners.rambo:RAMBO", None,
+    ),
+    "mppi": Method(
+        "plan each action in the model, by a weighted mean of random plans",
+        "planners.mpc:MPPIConfig", "planners.mpc:MPC", None,
+    ),
+    "cem": Method(
+        "plan each action in the model, by refitting to the best random plans",
+        "planners.mpc:CEMConfig", "planners.mpc:MPC", None,
+    ),
+    "a2c": Method(
+        "advantage actor-critic in a pessimistic model, or on logged episodes alone",
+        "planners.policy_gradient:A2CConfig", _GRADIENT, _GRADIENT,
+    ),
+    "reinforce": Method(
+        "a2c with sampled returns in place of the critic's",
+        "planners.policy_gradient:ReinforceConfig", _GRADIENT, _GRADIENT,
     ),
     "bc": Method(
         "copy the logged actions, or only the best episodes'",

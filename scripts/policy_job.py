@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from leadline.console import say
 from leadline.data import tasks
 from leadline.data.coverage import narrowness
 from leadline.data.dataset import Dataset
 from leadline.data.scaling import Scaling
 from leadline.data.schema import Schema
 from leadline.dynamics.ensemble import Ensemble
-from leadline.dynamics.mdp import LearnedMDP
 from leadline.dynamics.pessimism import RewardRange
-from leadline.engine.loop import Monitor, run_loop, whole_blocks
+from leadline.engine.loop import Monitor, Watchers, run_loop, whole_blocks
 from leadline.engine.population import Population
 from leadline.engine.run_folder import RunFolder
 from leadline.engine.runtime import Runtime
@@ -25,10 +25,15 @@ from leadline.engine.table import Table, space_of
 from leadline.engine.trainer import BLOCK, Status, Trainer
 from leadline.engine.transitions import Transitions
 from leadline.errors import InputError
-from leadline.evaluation.monitors import SimulatorRuns, ValueWatch
+from leadline.evaluation.monitors import SimulatorRuns, ValueWatch, VisitMaps
 from leadline.evaluation.simulator import simulate
-from leadline.planners.rollouts import MixedRows, RolloutConfig
+from leadline.planners.base import ConsultsModel
+from leadline.planners.lookahead import Planner
+from leadline.planners.policy_gradient import A2CConfig
+from leadline.planners.rollouts import Imagination, MixedRows, RolloutConfig
+from leadline.planners.segments import SegmentRows, lanes_for
 from leadline.policies.base import PolicyConfig, PolicyLearner
+from leadline.policies.behaviour import fit_behaviour, log_probs_of
 from leadline.policies.policy import Policies
 from leadline.policies.support import Support
 from leadline.scripts.loading import POLICY_FILE
@@ -51,8 +56,8 @@ def check_fits_memory(
     if shared + members * each > free:
         raise InputError(
             f"{members} members need about {(shared + members * each) / 1e9:,.1f} GB on {runtime.device}, where "
-            f"{free / 1e9:,.1f} GB is free. {max(0, (free - shared) // each)} would fit: split them over several runs, "
-            "or use smaller networks."
+            f"{free / 1e9:,.1f} GB is free. {max(0, (free - shared) // each)} would fit: train that many at a time "
+            "with --share, or use smaller networks."
         )
 
 
@@ -89,20 +94,38 @@ class PolicyJob:
         learner.narrowness.fill_(narrowness(data, self.scaling.actions))
         rows = torch.from_numpy(population.config.rows(data)).to(device)
         logged = LoggedRows(Table(data, self.scaling, device), rows, population.config.batch_size)
-        source = logged if self.ensemble is None else self._mixed(logged, learner, self.ensemble)
+        imagination = None if self.ensemble is None else self._model(logged, learner, self.ensemble)
+        source: Source = logged
+        if isinstance(self.config, A2CConfig):
+            source = SegmentRows(logged, self._behaviour().to(device), population, imagination)
+        elif imagination is not None:
+            source = MixedRows(imagination, population, self.rewards)
         return Trainer(learner, source, population.seeds, population.config.steps, self.runtime)
 
-    def _mixed(self, logged: LoggedRows, learner: PolicyLearner[Any], ensemble: Ensemble) -> Source:
-        config = self.population.config
-        mdp = LearnedMDP(
-            ensemble, self.scaling, config.uncertainty, config.standardise, tasks.termination_rule(self.env)
-        )
+    def _model(self, logged: LoggedRows, learner: PolicyLearner[Any], ensemble: Ensemble) -> Imagination | None:
+        """Hands the model to a learner that wants it, and returns the rollouts of a method that trains on them."""
+        config, device = self.population.config, self.runtime.device
+        mdp = config.mdp(ensemble, self.scaling, tasks.termination_rule(self.env)).to(device)
         held_out = ensemble.reference(config.uncertainty, config.standardise)
         pessimism = self.population.build(lambda config: config.pessimism(self.rewards, held_out))
+        if isinstance(learner, ConsultsModel):
+            learner.attach(mdp, pessimism)
+        if isinstance(actor := learner.deployed(), Planner):
+            actor.runtime = self.runtime.on("cpu")
+            return None
+        width = lanes_for(config) if isinstance(config, A2CConfig) else config.lanes_on(self.runtime)
         parts, unit = (learner.policy, mdp, pessimism), float(self.scaling.rewards.scale[0])
-        return MixedRows(logged, self.population, learner.space, parts, unit, self.runtime)
+        return Imagination(logged, self.population, learner.space, parts, width, unit, self.runtime)
 
-    def run(self, folder: RunFolder) -> dict[str, Any]:
+    def _behaviour(self) -> torch.Tensor:
+        """Each row's log-probability on the policy's scale, and whether its episode continues."""
+        data, log_probs = self.data, self.data.action_log_probs
+        if log_probs is None:
+            say("The logs have no action probabilities, so importance weights use a fitted logging policy.")
+            log_probs = log_probs_of(fit_behaviour(data, self.schema, self.runtime), data)
+        return torch.tensor(np.c_[log_probs + self.scaling.actions.log_volume, ~data.ends]).float()
+
+    def run(self, folder: RunFolder, watchers: Watchers) -> dict[str, Any]:
         """Train, save the policies in the folder, and return the run's summary."""
         trainer, members = self.trainer(), self.population.members
         saver = PolicySaver(self, trainer, folder)
@@ -112,9 +135,13 @@ class PolicyJob:
         monitors.append(values := ValueWatch(trainer, names, self.rewards, discounts, unit))
         if self.env is not None:
             play = partial(simulate, name=self.env, discounts=discounts, new_reward=self.data.new_reward)
-            monitors.append(simulator := SimulatorRuns(trainer, saver.snapshot, play, self.episodes))
+            monitors.append(
+                simulator := SimulatorRuns(trainer, saver.snapshot, play, self.episodes, not saver.actor.plans)
+            )
+        if self.ensemble is not None and (imagination := getattr(trainer.source, "imagination", None)):
+            monitors.append(VisitMaps(trainer, imagination, self.ensemble, self.data, self.scaling))
         stretch = whole_blocks(np.clip(trainer.steps / 100, 200, 1000))
-        run_loop(self.method, trainer, names, folder, monitors, stretch)
+        run_loop(self.method, trainer, names, folder, [*monitors, *watchers(trainer)], stretch)
 
         results, reference = [], self.data.reference_for(self.env)
         for index, (member, config) in enumerate(zip(members, self.population.configs, strict=True)):
@@ -123,7 +150,10 @@ class PolicyJob:
             results.append(
                 {"method": self.method, "seed": member.seed, "settings": asdict(config), "swept": member.settings}
                 | {"steps": int(trainer.learner.step[index]), "diverged": diverged}
-                | {"overestimated": bool(values.ran_away[index])}
+                | {
+                    "overestimated": bool(values.ran_away[index]),
+                    "dropped": bool(trainer.status[index] == Status.DROPPED),
+                }
                 | {"return": mean, "score": tasks.normalised_score(mean, reference)}
             )
         summary = {"steps": trainer.step, "updates_per_second": trainer.updates_per_second, "env": self.env}
@@ -135,7 +165,7 @@ class PolicySaver(Monitor):
 
     def __init__(self, job: PolicyJob, trainer: Trainer, folder: RunFolder) -> None:
         assert isinstance(trainer.learner, PolicyLearner)
-        self.job, self.trainer, self.folder, self.actor = job, trainer, folder, trainer.learner.policy
+        self.job, self.trainer, self.folder, self.actor = job, trainer, folder, trainer.learner.deployed()
         self.support = Support.of(job.data.observations)
 
     def snapshot(self) -> Policies:
@@ -143,8 +173,9 @@ class PolicySaver(Monitor):
 
     def save(self) -> None:
         job = self.job
-        description = {"method": job.method, "settings": asdict(job.population.config)}
+        description: dict[str, Any] = {"method": job.method, "settings": asdict(job.population.config)}
         description |= {"schema": asdict(job.schema), "scaling": job.scaling.to_json()}
+        description |= {"env": job.env, "runtime": asdict(job.runtime)}
         members = [
             {"seed": member.seed, "swept": member.settings, "diverged": status == Status.DIVERGED}
             for member, status in zip(job.population.members, self.trainer.status.tolist(), strict=True)

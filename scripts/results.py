@@ -8,6 +8,8 @@ from shlex import quote
 from typing import Any
 
 from leadline.console import figure, show, show_table
+from leadline.evaluation.records import by_label
+from leadline.evaluation.verdict_text import estimator_table, logs_line, name_of, verdict_table
 
 Results = Sequence[Mapping[str, Any]]
 
@@ -29,8 +31,14 @@ class Run:
 
     def show(self) -> None:
         summary = self.summary
+        if summary["method"] == "auto":
+            show_verdicts(summary)
+            show(summary["conclusion"])
+            return show(f"It took {summary['seconds']:,.0f} s. The report is {self.path / 'report.html'}.")
         if summary["method"] == "dynamics":
             show_ensemble(self.members)
+            if held_out := summary.get("held_out"):
+                show(describe_held_out(held_out))
         else:
             show_policies(self.members)
             if summary["shared_ensemble"] and len({member["seed"] for member in self.members}) > 1:
@@ -56,18 +64,38 @@ def show_ensemble(members: Results) -> None:
     show_table(["member", "updates", "held-out error", "log-likelihood", ""], rows)
 
 
+def describe_held_out(found: Mapping[str, Any]) -> str:
+    coverage = list(found["coverage"].values()) or [1]
+    return (
+        f"On {found['rows']:,} held-out rows, 90% intervals cover {min(coverage):.0%} to {max(coverage):.0%}, and "
+        f"uncertainty has a rank correlation of {found['rank_correlation']['total']:.2f} with error. Rollouts beat "
+        f"guessing no change for {found['steps_better_than_no_change']} of the {found['steps_checked']} steps checked."
+    )
+
+
 def show_policies(members: Results, extra_rows: Iterable[Sequence[str]] = ()) -> None:
     """One row for each method and setting: the final policies' mean and standard deviation over seeds."""
-    groups: dict[str, list[Mapping[str, Any]]] = {}
-    for member in members:
-        label = " ".join([member["method"], *(f"{name}={value:g}" for name, value in member["swept"].items())])
-        groups.setdefault(label, []).append(member)
     rows = []
-    for label, group in groups.items():
+    for label, group in by_label(members).items():
         lost = sum(member["diverged"] for member in group)
         seeds = f"{len(group) - lost} ({lost} more diverged)" if lost else str(len(group))
         rows.append([label, seeds, *(spread([member[key] for member in group]) for key in ("return", "score"))])
     show_table(["policy", "seeds", "return", "score"], [*rows, *extra_rows])
+
+
+def show_verdicts(judged: Mapping[str, Any]) -> None:
+    """Every estimator is shown for one member: the pick, or else the one that looks best."""
+    members, selected = judged["members"], judged.get("selected")
+    show(logs_line(judged["logs"]))
+    show_table(*verdict_table(members, selected))
+    shown = max(range(len(members)), key=lambda index: members[index]["estimate"]) if selected is None else selected
+    show(f"Every estimator, for {name_of(shown, members[shown])}")
+    show_table(*estimator_table(members[shown]))
+    for reason in dict.fromkeys(member["reason"] for member in members):
+        whose = [index for index, member in enumerate(members) if member["reason"] == reason]
+        show(f"{members[whose[0]]['verdict'].capitalize()} ({', '.join(map(str, whose))}): {reason}")
+    for note in judged["notes"]:
+        show(note)
 
 
 def spread(values: Sequence[float | None]) -> str:

@@ -1,5 +1,6 @@
 """`leadline train`."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -10,14 +11,15 @@ from leadline.data.dataset import Dataset
 from leadline.dynamics.likelihood import EnsembleConfig
 from leadline.dynamics.training import check_learnable
 from leadline.engine.options import Compile, Precision, Preset
-from leadline.engine.population import plan
+from leadline.engine.population import Population, plan
 from leadline.engine.run_folder import RunFolder
-from leadline.engine.runtime import choose_runtime
+from leadline.engine.runtime import Runtime, choose_runtime
 from leadline.errors import InputError
 from leadline.evaluation.simulator import schema_in
-from leadline.planners.base import ModelBasedConfig
+from leadline.planners.rollouts import RolloutConfig
+from leadline.scripts.cluster import pool_at
 from leadline.scripts.execute import checked_data, data_record, ensemble_record, execute, split_options
-from leadline.scripts.loading import RunPath, load_dynamics
+from leadline.scripts.loading import RunPath, reusable_dynamics
 from leadline.scripts.methods import config_class, learner_class
 from leadline.scripts.policy_job import check_fits_memory
 from leadline.scripts.results import Run
@@ -38,6 +40,8 @@ def train(
     device: str | None = None,
     precision: Precision = "auto",
     compile: Compile = "auto",
+    ray: str | None = None,
+    share: int | None = None,
     **options: Any,
 ) -> Run:
     """Learn a policy from a dataset.
@@ -58,58 +62,77 @@ def train(
         device: cpu, cuda or cuda:N. By default, CUDA if there is one.
         precision: Of matrix products. By default bfloat16 on CPUs that have it in hardware.
         compile: By default, runs that are long enough to repay it are compiled.
+        ray: The address of a Ray cluster over which to spread the members, or `local`.
+        share: Members that train together on one device. By default all, or an equal part for each device of Ray's.
         options: Fields of the method's config, such as `steps`, and of `Reading`.
     """
     reading, settings = split_options(options)
     config, folder = config_class(method).preset(preset).changed(settings), RunFolder(Path(out))
-    members = plan(config, seed, seeds, sweep or {}).members
-    runtime = choose_runtime(device, precision, compile, config.steps * len(members))
-    if episodes < 1:
-        raise InputError(f"episodes must be at least 1, not {episodes}.")
+    population = plan(config, seed, seeds, sweep or {})
+    runtime = choose_runtime(device, precision, compile, config.steps * len(population.members))
+    for name, count in (("episodes", episodes), ("share", share)):
+        if count is not None and count < 1:
+            raise InputError(f"{name} must be at least 1, not {count}.")
     folder.check_free()
     data = checked_data(data, reading)
-    learner_class(method, data.schema.discrete)
-    schema = data.schema if env is None else schema_in(env, data)
-    if not len(config.rows(data)):
-        raise InputError("No row has a known next observation. Check the episode flags, or give next_observations.")
 
-    reused = own = None
-    if isinstance(config, ModelBasedConfig):
-        config = config.changed({"lanes": config.lanes_on(runtime)})
-        if dynamics is None:
+    with pool_at(ray, runtime.device) as (pool, devices):
+        share = share if ray is None else share or math.ceil(len(population.members) / devices)
+        record = policy_record(method, population, data, runtime, env, share)
+        record |= {"preset": preset, "episodes": int(episodes)}
+        reused = None
+        if dynamics is not None:
+            if not record["model_based"]:
+                raise InputError(f"{method} uses no model, so leave out --dynamics.")
+            reused, record["ensemble_from"] = reusable_dynamics(dynamics, data), str(Path(dynamics).resolve())
+        elif record["model_based"]:
             check_learnable(data)
             ensemble = EnsembleConfig.preset(preset)
             ensemble = ensemble if dynamics_steps is None else ensemble.changed({"steps": dynamics_steps})
-            own = ensemble_record(ensemble, len(data), seed, device, precision, compile)
-        else:
-            reused = load_dynamics(dynamics)
-            reused.check_fits(data.schema)
-            reused.check_rewards(data)
-    elif dynamics is not None:
-        raise InputError(f"{method} uses no model, so leave out --dynamics.")
-    check_fits_memory(method, config, schema, len(data), len(members), runtime)
+            record["ensemble"] = ensemble_record(ensemble, len(data), seed, device, precision, compile)
+        with folder.create(record, prepare=reused.save if reused else None):
+            run = execute(folder, data, pool=pool)
+    run.show()
+    return run
 
-    model_based = isinstance(config, ModelBasedConfig)
+
+def policy_record(
+    method: str,
+    population: Population[Any],
+    data: Dataset,
+    runtime: Runtime,
+    env: str | None = None,
+    share: int | None = None,
+) -> dict[str, Any]:
+    """The record of a run that has passed every check, with no ensemble yet."""
+    config, members = population.config, population.members
+    learner_class(method, data.schema.discrete)
+    schema, model_based = (
+        data.schema if env is None else schema_in(env, data),
+        any(each.model_based for each in population.configs),
+    )
+    if not len(config.rows(data)):
+        raise InputError("No row has a known next observation. Check the episode flags, or give next_observations.")
+    if isinstance(config, RolloutConfig):
+        config = config.changed({"lanes": config.lanes_on(runtime)})
+    check_fits_memory(method, config, schema, len(data), min(share or len(members), len(members)), runtime)
     lent = {"action bounds": schema != data.schema, "termination rule": model_based and tasks.termination_rule(env)}
-    record = {
+    return {
         "method": method,
-        "preset": preset,
+        "preset": "default",
         "settings": asdict(config),
         "members": list(map(asdict, members)),
+        "share": share and int(share),
         "data": data_record(data),
         "schema": asdict(schema),
         "runtime": asdict(runtime),
         "model_based": model_based,
-        "ensemble": own,
-        "ensemble_from": dynamics and str(Path(dynamics).resolve()),
+        "ensemble": None,
+        "ensemble_from": None,
         "env": env,
-        "episodes": int(episodes),
+        "episodes": 10,
         "outside_knowledge": [name for name, used in lent.items() if used],
         "reference_scores": data.reference_for(env),
         "own_reference": data.own_reference,
         "relabelled": data.new_reward is not None,
     }
-    with folder.create(record, prepare=reused.save if reused else None):
-        run = execute(folder, data)
-    run.show()
-    return run

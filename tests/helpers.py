@@ -15,7 +15,7 @@ from leadline.scripts.methods import config_class
 from leadline.scripts.policy_job import PolicyJob
 
 TINY = {"width": 16, "batch_size": 32}
-TINY_ENSEMBLE = {"width": 32, "depth": 2, "members": 3, "elites": 2, "batch_size": 64}
+TINY_ENSEMBLE = {"width": 32, "depth": 2, "members": 3, "elites": 2, "batch_size": 64, "figures": False}
 ORACLE = {"device": "cpu", "precision": "float32", "compile": "off"}
 
 
@@ -79,7 +79,7 @@ def small_trainer(method, discrete=False, runtime=None, seed=0, seeds=2, ensembl
 def check_same_state(found, expected, members=slice(None), **tolerance):
     """`members` picks from `found` those that `expected` has."""
     states = [trainer.training_step.state_dict() for trainer in (found, expected)]
-    picked = {name: tensor[members].cpu() for name, tensor in states[0].items()}
+    picked = {name: (tensor[members] if len(tensor) > 1 else tensor).cpu() for name, tensor in states[0].items()}
     torch.testing.assert_close(picked, states[1], **{"rtol": 1e-3, "atol": 1e-4} | tolerance)
 
 

@@ -18,23 +18,29 @@ every_variant = pytest.mark.parametrize(("method", "discrete"), VARIANTS)
 def small(method):
     """Settings that suit a tiny task and a short run, among those that the method has."""
     wanted = {"rate": 3e-3, "actor_rate": 3e-3, "critic_rate": 3e-3, "discount": 0.7, "target_rate": 0.05}
-    wanted |= {"vae_width": 16, "rollout_rows": 500, "rollout_every": 100}
+    wanted |= {"vae_width": 16, "rollout_rows": 500, "rollout_every": 100, "segment": 8}
+    if method in ("mppi", "cem"):
+        wanted |= {"horizon": 3, "candidates": 24}
     if method == "td3-bc":
         wanted["cloning"] = 0.4  # The published weight. The default is made for narrow logs, and these are random.
     return {name: value for name, value in wanted.items() if hasattr(config_class(method), name)}
 
 
 @pytest.fixture
-def make(method, discrete, slider_models):
-    ensemble = leadline.load_dynamics(slider_models[discrete]) if method in ("mopo", "morel") else None
+def dynamics(method, discrete, slider_models):
+    return slider_models[discrete] if config_class(method)().model_based else None
+
+
+@pytest.fixture
+def make(method, discrete, dynamics):
+    ensemble = dynamics and leadline.load_dynamics(dynamics)
     return lambda **options: small_trainer(method, discrete, ensemble=ensemble, **small(method) | options)
 
 
 @every_variant
-def test_it_learns_saves_and_keeps_within_bounds(method, discrete, slider_models, tmp_path):
+def test_it_learns_saves_and_keeps_within_bounds(method, discrete, dynamics, tmp_path):
     """Cloning gets good logs. Every other method must beat logs that are mostly random, and their clone."""
     env, data = "Discrete" * discrete + "Slider-v0", slider_data(1000, discrete, skill=0.9 if method == "bc" else 0.1)
-    dynamics = slider_models[discrete] if method in ("mopo", "morel") else None
     run = leadline.train(method, data, tmp_path, dynamics, env, steps=400, **ORACLE | TINY | small(method))
     (member,) = run.members
     assert member["return"] > -2.5
@@ -73,6 +79,23 @@ def test_the_traced_or_compiled_update_agrees_with_eager(make, method, discrete,
 def test_the_paper_preset_runs(make, method):
     trainer = make(**config_class(method).PAPER | TINY | small(method))
     assert all(values.isfinite().all() for values in trainer.advance(2).values())
+
+
+@pytest.mark.parametrize("discrete", [False, True])
+def test_the_policy_gradient_learns_from_logged_episodes_alone(discrete, tmp_path):
+    env, options = "Discrete" * discrete + "Slider-v0", ORACLE | TINY | small("a2c") | {"real_share": 1, "steps": 400}
+    run = leadline.train("a2c", slider_data(1000, discrete, skill=0.1), tmp_path, env=env, **options)
+    assert run.members[0]["return"] > -2.5
+    assert not (tmp_path / "dynamics").exists()
+
+
+def test_the_adversary_lowers_the_models_rewards_for_its_own_member_only(slider_models):
+    ensemble = leadline.load_dynamics(slider_models[False])
+    options = small("rambo") | {"model_rate": 3e-3, "seeds": 1, "sweep": {"adversary": [0, 30]}}
+    trainer = small_trainer("rambo", ensemble=ensemble, **options)
+    trainer.advance(300)
+    honest, adversarial = trainer.source.imagination.latest[:, 0]
+    assert adversarial < honest - 0.05
 
 
 def test_a_method_without_this_action_type_names_those_with_it(tmp_path):

@@ -6,6 +6,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from leadline.data import columns, episodes, tasks
 from leadline.data.limits import check_size
 from leadline.data.reading import ActionType
 from leadline.data.relabel import Reward, reward_formula
+from leadline.data.scaling import Affine
 from leadline.data.schema import Array, Schema
 from leadline.errors import InputError, unknown
 
@@ -122,7 +124,21 @@ class Dataset:
     @property
     def returns(self) -> Array:
         """The undiscounted return of each episode."""
-        return np.add.reduceat(self.rewards, episodes.starts_of(self.ends), dtype=np.float64)
+        return np.add.reduceat(self.rewards, self.starts, dtype=np.float64)
+
+    @property
+    def starts(self) -> Array:
+        """The first row of each episode."""
+        return episodes.starts_of(self.ends)
+
+    @property
+    def lengths(self) -> Array:
+        """The rows in each episode."""
+        return np.diff(self.starts, append=len(self))
+
+    @cached_property
+    def observation_scale(self) -> Affine:
+        return Affine.of(self.observations)
 
     @property
     def next_observations(self) -> Array:
@@ -186,6 +202,7 @@ class Dataset:
     def _derived(self) -> Self:
         data = copy.copy(self)
         data.source = None
+        vars(data).pop("observation_scale", None)
         return data
 
     @property

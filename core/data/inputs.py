@@ -7,11 +7,17 @@ from leadline.data.schema import Array, Schema
 from leadline.errors import InputError
 
 
-def checked_rows(key: str, values: ArrayLike, width: int) -> Array:
-    """One row of this width, or many. A non-finite value must never turn into a plausible answer."""
+def shaped_rows(key: str, values: ArrayLike, width: int) -> Array:
+    """One row of this width, or many."""
     array = np.asarray(values, np.float64)
     if array.ndim not in (1, 2) or array.shape[-1] != width:
         raise InputError(f"{key} has shape {array.shape}, but must be ({width},) or (rows, {width}).")
+    return array
+
+
+def checked_rows(key: str, values: ArrayLike, width: int) -> Array:
+    """The same, all finite: a non-finite value must never turn into a plausible answer."""
+    array = shaped_rows(key, values, width)
     if not np.isfinite(array).all():
         row, column = np.argwhere(~np.isfinite(np.atleast_2d(array)))[0]
         raise InputError(f"{key} is not finite at row {row}, column {column}.")

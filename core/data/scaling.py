@@ -22,6 +22,11 @@ class Affine:
     def gain(self) -> Array:
         return np.divide(1, self.scale, out=np.zeros_like(self.scale), where=self.scale > 0)
 
+    @property
+    def log_volume(self) -> float:
+        """What a log-density gains when values are scaled."""
+        return float(np.log(self.scale[self.scale > 0]).sum())
+
     def apply(self, values: Array) -> Array:
         return np.asarray((values - self.shift) * self.gain, np.float32)
 

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
+from leadline.data.schema import Array
+
 
 class Board:
     """Writes from `first_step` on, hiding whatever an interrupted run logged beyond its checkpoint."""
@@ -31,6 +33,11 @@ class Board:
                 sample = per_member[member].cpu()
                 if len(drawable := sample[torch.abs(sample) < 1e18]):
                     self.writers[member].add_histogram(tag, drawable.double(), step, bins="sqrt")
+
+    def images(self, pictures: Mapping[str, Array], step: int, member: int = 0) -> None:
+        """Each picture is shaped (height, width, colour)."""
+        for tag, picture in pictures.items():
+            self.writers[member].add_image(tag, picture, step, dataformats="HWC")
 
     def overlay(self, category: str, charts: Mapping[str, Sequence[str]]) -> None:
         """Draw each group of tag patterns on one Custom Scalars chart. TensorBoard takes one layout per run."""

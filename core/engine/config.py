@@ -36,6 +36,8 @@ class Config:
     """The base of every method's settings. `PAPER` holds what `--preset paper` changes."""
 
     PAPER: ClassVar[Mapping[str, Any]] = {}
+    FORMERLY: ClassVar[Mapping[str, Any]] = {}
+    """For each setting that a released version lacked, the value with which that version's runs go on unchanged."""
 
     def __post_init__(self) -> None:
         for name, hint in self._hints().items():
@@ -46,6 +48,12 @@ class Config:
         if name not in get_args(Preset):
             raise unknown("preset", name, get_args(Preset))
         return cls(**cls.PAPER) if name == "paper" else cls()
+
+    @classmethod
+    def stored(cls, settings: Mapping[str, Any]) -> Self:
+        """The settings that a run recorded."""
+        former = {name: value for base in cls.__mro__ for name, value in vars(base).get("FORMERLY", {}).items()}
+        return cls(**{**former, **settings})
 
     @classmethod
     def per_member(cls) -> list[str]:

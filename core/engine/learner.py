@@ -20,6 +20,8 @@ class Loss(NamedTuple):
     network: nn.Module
     value: Tensor
     rate: Tensor
+    shrink: Tensor | None = None
+    """The share by which each weight matrix also shrinks in this update: decoupled weight decay."""
 
 
 class Target(NamedTuple):
@@ -51,6 +53,8 @@ class Learner(nn.Module, Generic[ConfigT]):
     step: Tensor
     """Updates done, shaped (population, 1)."""
     last_step: Tensor
+    Batch: type[Transitions] = Transitions
+    """What its batches hold."""
 
     def __init__(self, config: ConfigT, space: Space) -> None:
         super().__init__()

@@ -35,6 +35,10 @@ class Monitor:
         """Called once training is over."""
 
 
+# Monitors that a caller adds to a job's own.
+Watchers = Callable[[Trainer], Sequence[Monitor]]
+
+
 def whole_blocks(updates: float) -> int:
     return max(1, round(updates / BLOCK)) * BLOCK
 

@@ -50,6 +50,16 @@ class CountingNoise(Noise):
         return like.new_full((len(like), stop - start), 0.5)
 
 
+class FreshNoise(Noise):
+    """Draws as it is asked, for a population of one that acts outside the training loop."""
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        self.draws, self.used = (rng.standard_normal, rng.random), [0, 0]
+
+    def _read(self, pool: int, start: int, stop: int) -> Tensor:
+        return torch.from_numpy(self.draws[pool]((1, stop - start), np.float32))
+
+
 def draw(generators: Sequence[torch.Generator], steps: int, used: Sequence[int]) -> tuple[Tensor, Tensor]:
     """The normal and uniform pools of several steps, each shaped (step, population, count)."""
     normals, uniforms = (

@@ -7,7 +7,6 @@ from torch import Tensor, nn
 
 from leadline.engine.learner import Learner
 from leadline.engine.noise import Noise
-from leadline.engine.transitions import Transitions
 
 BETAS, EPSILON = (0.9, 0.999), 1e-8
 
@@ -43,7 +42,7 @@ class TrainingStep(nn.Module):
     def forward(self, rows: Tensor, noise: Noise) -> tuple[Tensor]:
         learner = self.learner
         with torch.enable_grad():
-            update = learner.update(Transitions.unpack(rows, learner.space), noise)
+            update = learner.update(learner.Batch.unpack(rows, learner.space), noise)
             losses = {name: _member_mean(loss.value) for name, loss in update.losses.items()}
             gradients = [
                 torch.autograd.grad(losses[name].sum(), list(loss.network.parameters()), retain_graph=True)
@@ -58,7 +57,9 @@ class TrainingStep(nn.Module):
                 [EPSILON * correction, *(loss.rate * correction / first for loss in update.losses.values())]
             )
             for loss, rate, network_gradients in zip(update.losses.values(), rates, gradients, strict=True):
-                for weight, gradient in zip(loss.network.parameters(), network_gradients, strict=True):
+                for (name, weight), gradient in zip(loss.network.named_parameters(), network_gradients, strict=True):
+                    if loss.shrink is not None and "weight" in name:
+                        weight.mul_(_like(1 - loss.shrink, weight))
                     state = self.adam[moments[id(weight)]]
                     assert isinstance(state, Moments)
                     weight.sub_(_like(rate, weight) * state.direction(gradient, _like(epsilon, weight)))

@@ -51,10 +51,10 @@ class RunFolder:
             yield
 
     @contextmanager
-    def hold(self) -> Iterator[None]:
+    def hold(self, wait: float = 0) -> Iterator[None]:
         """The system drops the lock when its process dies, so a killed run can be resumed at once."""
         try:
-            lock = FileLock(self.path / LOCK).acquire(blocking=False)
+            lock = FileLock(self.path / LOCK).acquire(wait)
         except Timeout:
             raise InputError(f"Another process is writing {self.path}. Wait for it to end, or stop it.") from None
         with lock:
@@ -65,6 +65,16 @@ class RunFolder:
     @property
     def config(self) -> dict[str, Any]:
         return self.read("config.json")
+
+    @property
+    def started(self) -> bool:
+        return (self.path / "config.json").exists()
+
+    @property
+    def whole(self) -> Path | None:
+        """The run that this one is a part of."""
+        levels: int = self.config.get("within", 0)
+        return self.path.resolve().parents[levels - 1] if levels else None
 
     @property
     def finished(self) -> bool:

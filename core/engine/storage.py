@@ -12,7 +12,7 @@ from torch import Tensor
 from leadline.errors import InputError
 from leadline.files import whole_file
 
-FORMAT = 1
+FORMAT, OLDEST_FORMAT = 2, 1
 
 
 class DamagedFileError(InputError):
@@ -20,8 +20,11 @@ class DamagedFileError(InputError):
 
 
 def check_format(path: Path, version: object) -> None:
-    if version != FORMAT:
-        raise InputError(f"{path} has format version {version!r}, but this Leadline reads {FORMAT}. Upgrade Leadline.")
+    if version not in range(OLDEST_FORMAT, FORMAT + 1):
+        raise InputError(
+            f"{path} has format version {version!r}, but this Leadline reads {OLDEST_FORMAT} to {FORMAT}. "
+            "Upgrade Leadline."
+        )
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> None:

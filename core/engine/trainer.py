@@ -14,7 +14,6 @@ from leadline.engine.optimiser import TrainingStep
 from leadline.engine.runtime import Runtime
 from leadline.engine.scan import Scan
 from leadline.engine.sources import Source
-from leadline.engine.transitions import Transitions
 
 # Updates whose batches and noise are drawn together, and which a GPU runs as one CUDA graph.
 BLOCK = 50
@@ -24,6 +23,7 @@ class Status(IntEnum):
     RUNNING = 0
     CONVERGED = 1
     DIVERGED = 2
+    DROPPED = 3
 
 
 class Trainer:
@@ -32,11 +32,11 @@ class Trainer:
     def __init__(
         self, learner: Learner[Any], source: Source, seeds: Sequence[int], steps: int, runtime: Runtime
     ) -> None:
-        self.learner, self.source, self.seeds, self.steps, self.runtime = learner, source, seeds, steps, runtime
+        self.learner, self.source, self.seeds, self.runtime = learner, source, seeds, runtime
         self.device = torch.device(runtime.device)
         learner.last_step.fill_(steps)
         self.training_step = TrainingStep(learner)
-        shape = len(seeds), learner.config.batch_size, Transitions.width(learner.space)
+        shape = len(seeds), learner.config.batch_size, learner.Batch.width(learner.space)
         self.scan = Scan(self.training_step, torch.zeros(shape, device=self.device), runtime)
         self.status = torch.zeros(len(seeds), dtype=torch.int64)
         self.done = torch.zeros((), dtype=torch.int64)
@@ -47,6 +47,10 @@ class Trainer:
     @property
     def step(self) -> int:
         return int(self.done)
+
+    @property
+    def steps(self) -> int:
+        return int(self.learner.last_step[0])
 
     @property
     def running(self) -> list[int]:
@@ -71,7 +75,7 @@ class Trainer:
         A member that goes non-finite is put back as it was before the call, and stopped.
         """
         began, running = time.perf_counter(), self.running
-        live = list(self.training_step.state_dict().values())
+        live = [tensor for tensor in self.training_step.state_dict().values() if len(tensor) == len(self.seeds)]
         before = [tensor.clone() for tensor in live]
         totals, stop = [], self.step + updates
         for step in range(self.step, stop, BLOCK):

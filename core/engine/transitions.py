@@ -55,4 +55,4 @@ class Transitions:
 
     @classmethod
     def width(cls, space: Space) -> int:
-        return 2 * (space.observations + space.actions) + len(fields(Transitions)) - 4
+        return 2 * (space.observations + space.actions) + len(fields(cls)) - 4

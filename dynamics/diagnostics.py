@@ -1,0 +1,144 @@
+"""What held-out rows say about an ensemble: its calibration, the worth of its uncertainty, and how far it rolls out."""
+
+import warnings
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special, stats
+
+from leadline.data.dataset import Dataset
+from leadline.data.episodes import evenly
+from leadline.data.scaling import Affine
+from leadline.data.schema import Array
+from leadline.dynamics.ensemble import COVERAGE, Ensemble, stretch_for
+from leadline.dynamics.network import Prediction
+from leadline.dynamics.uncertainty import MEASURES, Measure
+from leadline.dynamics.world import World
+
+LEVELS = np.linspace(0.05, 0.95, 19)
+FOLDS, MOST_STEPS, MOST_STARTS, PARTICLES = 5, 50, 100, 40
+
+
+class Horizon(NamedTuple):
+    """Errors after 1, 2, ... steps of replaying logged actions, in units of each observation's spread."""
+
+    model: Array
+    no_change: Array
+
+
+class Fan(NamedTuple):
+    real: Array
+    """Shaped (step, observation)."""
+    imagined: Array
+    """Shaped (step, particle, observation)."""
+
+
+def rank_correlation(first: Array, second: Array) -> float:
+    """Spearman's; 0 if either side never varies."""
+    with warnings.catch_warnings(action="ignore"):
+        return float(np.nan_to_num(stats.spearmanr(first, second).statistic))
+
+
+def auroc(lower: Array, higher: Array) -> float:
+    """The chance that a draw from `higher` is above one from `lower`."""
+    return float(np.nan_to_num(stats.mannwhitneyu(higher, lower).statistic / (len(lower) * len(higher)), nan=0.5))
+
+
+class Diagnosis:
+    """`held_out` lists rows in order. At most `most` of them are checked one step ahead."""
+
+    def __init__(self, ensemble: Ensemble, data: Dataset, held_out: Array, most: int) -> None:
+        self.ensemble, self.data, self.current = ensemble, data, len(data.schema.observations)
+        self.held_out = held_out[data.next_known[held_out]]
+        self.rows = rows = evenly(self.held_out if len(self.held_out) else held_out, most)
+        self.varies = ensemble.spread > 0
+        self.names = np.array([*data.schema.observations, "reward"])[self.varies].tolist()
+        self.observations = data.observations[rows]
+        self.prediction = prediction = ensemble.run(self.observations, data.schema.encode(data.actions[rows]))[0]
+
+        change = (data.following(rows) - self.observations)[:, : self.current]
+        mean, std = (values[0].double().numpy() for values in prediction.mixture())
+        error = ensemble.outputs.apply(np.c_[change, data.rewards[rows]]) - mean
+        self.deviations = error / std
+        """Each error in its own predicted standard deviations, before recalibration."""
+        self.errors = np.sqrt(np.mean((error * ensemble.units(True).numpy()) ** 2, 1))
+
+    @cached_property
+    def recalibrated(self) -> Array:
+        """The deviations after recalibration. So that this is no foregone result, each part is fitted on the others."""
+        parts = np.array_split(np.arange(len(self.rows)), FOLDS)
+        return np.concatenate([self.deviations[p] / stretch_for(np.delete(self.deviations, p, 0)) for p in parts])
+
+    def coverage(self, deviations: Array, levels: Array) -> Array:
+        """The share of outcomes within each central interval, shaped (level, varying outcome)."""
+        widths = special.ndtri((1 + levels) / 2)
+        return np.asarray((np.abs(deviations[:, self.varies]) <= widths[:, None, None]).mean(1))
+
+    @cached_property
+    def logged(self) -> dict[Measure, Array]:
+        """Each measure at the logged actions, as a multiple of its held-out mean."""
+        return self._measures(self.prediction)
+
+    @cached_property
+    def random(self) -> dict[Measure, Array]:
+        """The same at uniformly random actions."""
+        schema, rng, rows = self.data.schema, np.random.default_rng(0), len(self.rows)
+        if schema.discrete:
+            actions = schema.encode(rng.choice(schema.choices, rows))
+        else:
+            actions = rng.uniform(schema.low, schema.high, (rows, len(schema.low)))
+        return self._measures(self.ensemble.run(self.observations, actions)[0])
+
+    def _measures(self, prediction: Prediction) -> dict[Measure, Array]:
+        return {name: self.ensemble.relative(prediction, name) for name in MEASURES}
+
+    @cached_property
+    def stretches(self) -> Array:
+        """Rows of held-out steps that follow one another, shaped (stretch, step)."""
+        rows = self.held_out if len(self.held_out) else self.rows
+        run = np.cumsum(np.r_[0, (np.diff(rows) > 1) | self.data.ends[rows[:-1]]])
+        left = np.cumsum(np.bincount(run))[run] - np.arange(len(rows))
+        steps = min(MOST_STEPS, int(np.quantile(left, 0.8)))
+        return np.asarray(evenly(rows[left >= steps], MOST_STARTS)[:, None] + np.arange(steps))
+
+    def _replay(self, rows: Array, rng: np.random.Generator | None) -> Array:
+        """Where the logged actions lead in the model, shaped (step, stretch, observation)."""
+        world, states = World(self.ensemble), [self.data.observations[rows[:, 0]]]
+        elites = np.arange(len(rows)) % self.ensemble.elites
+        for column in rows.T:
+            states.append(world.step(states[-1], self.data.actions[column], rng, elites).next_observations)
+        return np.stack(states)[..., : self.current]
+
+    def _real(self, rows: Array) -> Array:
+        states = [self.data.observations[rows[:, 0]], *(self.data.following(column) for column in rows.T)]
+        return np.stack(states)[..., : self.current]
+
+    @cached_property
+    def horizon(self) -> Horizon:
+        real, spread = self._real(self.stretches), self.ensemble.inputs.scale[: self.current]
+        gain = Affine(spread, spread).gain
+
+        def error(guess: Array) -> Array:
+            return np.asarray(np.median(np.sqrt(np.mean(((guess - real) * gain) ** 2, -1)), 1)[1:])
+
+        return Horizon(error(self._replay(self.stretches, None)), error(real[:1]))
+
+    @cached_property
+    def fan(self) -> Fan:
+        rows = self.stretches[[len(self.stretches) // 2]]
+        return Fan(self._real(rows)[:, 0], self._replay(rows.repeat(PARTICLES, 0), np.random.default_rng(0)))
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        before, after = (self.coverage(each, np.array([COVERAGE]))[0] for each in (self.deviations, self.recalibrated))
+        beaten = np.flatnonzero(~(self.horizon.model < self.horizon.no_change))
+        return {
+            "rows": len(self.rows),
+            "coverage_before": dict(zip(self.names, before.tolist(), strict=True)),
+            "coverage": dict(zip(self.names, after.tolist(), strict=True)),
+            "rank_correlation": {name: rank_correlation(each, self.errors) for name, each in self.logged.items()},
+            "auroc": {name: auroc(each, self.random[name]) for name, each in self.logged.items()},
+            "steps_checked": len(self.horizon.model),
+            "steps_better_than_no_change": int(beaten[0]) if len(beaten) else len(self.horizon.model),
+        }

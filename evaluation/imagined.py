@@ -1,0 +1,105 @@
+"""Estimate returns by playing whole episodes in a judge: an ensemble that the policies were not trained in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from leadline.data.schema import Array
+from leadline.dynamics.ensemble import Ensemble
+from leadline.dynamics.likelihood import EnsembleConfig
+from leadline.dynamics.world import World
+from leadline.engine.noise import derive_seed
+from leadline.evaluation.logs import Episodes
+from leadline.evaluation.statistics import Interval, around
+from leadline.evaluation.targets import Target
+
+JUDGE = EnsembleConfig(members=5, elites=5, figures=False)
+# Rollouts in each member. As many as in all of them together are played in their mean.
+ROLLOUTS, PLANNER_ROLLOUTS = 8, 1
+# A rollout is dropped once the chance that its episode has lasted so long is below this.
+NEGLIGIBLE = 1e-4
+
+
+class Imagined(NamedTuple):
+    plain: Interval
+    pessimistic: Interval
+    """An unknown step is followed by the worst that the logs show, and at the top of the interval by the best."""
+    known: float
+    """The share of rollouts that never met an unknown step."""
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """What the logs show of the rest of an episode, at worst and at best."""
+
+    rates: Array
+    """The mean reward of the worst episode, and the highest reward of all. Either may be 0, for an early ending."""
+    endings: Array
+
+    @classmethod
+    def of(cls, episodes: Episodes) -> "Bounds":
+        rewards, terminals = episodes.data.rewards, episodes.data.terminals
+        going_on, endings = np.where(terminals, 0, rewards), rewards[terminals]
+        worst = (episodes.totals(going_on[episodes.rows]) / episodes.lengths).min(initial=0)
+        return cls(
+            np.array([worst, going_on.max(initial=0)]), np.array([endings.min(initial=0), endings.max(initial=0)])
+        )
+
+
+def judge_seed(seed: int) -> int:
+    """Unlike any seed that a user would give a training run, so the judge has other weights and another holdout."""
+    return derive_seed(seed, "judge") % 2**31
+
+
+def imagine(
+    targets: Sequence[Target], episodes: Episodes, judge: Ensemble, rollouts: int = ROLLOUTS, seed: int = 0
+) -> list[Imagined]:
+    """The estimate is from the members' mean, and its error is how far single members differ about it."""
+    counts = [judge.elites * (PLANNER_ROLLOUTS if target.plans else rollouts) for target in targets]
+    members = [np.r_[np.arange(count) % judge.elites, np.full(count, judge.elites)] for count in counts]
+    played = _play(targets, episodes, World(judge), members, seed)
+    found = []
+    for own, (plain, worst, best, known) in zip(members, played, strict=True):
+        low, high = (interval(returns, own) for returns in (worst, best))
+        pessimistic = Interval(low.value, low.low, max(low.high, high.high))
+        found.append(Imagined(interval(plain, own), pessimistic, float(known[own == judge.elites].mean())))
+    return found
+
+
+def interval(returns: Array, members: Array) -> Interval:
+    """`members` says which played each return. The highest number stands for their mean."""
+    central, each = returns[members == members.max()], (np.bincount(members, returns) / np.bincount(members))[:-1]
+    return around(central.mean(), np.sqrt(each.var(ddof=1) + central.var(ddof=1) / len(central)), len(each) - 1)
+
+
+def _play(targets: Sequence[Target], episodes: Episodes, world: World, members: list[Array], seed: int) -> list[Array]:
+    """For each target, each rollout's plain, worst and best return, and whether it stayed known.
+
+    An ending is not drawn: what follows is weighted by the chance that there was none.
+    """
+    data, bounds, rng = episodes.data, Bounds.of(episodes), np.random.default_rng(seed)
+    starts = rng.choice(episodes.starts, max(map(len, members)))
+    observations = data.observations[np.concatenate([starts[: len(own)] for own in members])].astype(float)
+    cuts, elites = np.cumsum(list(map(len, members)))[:-1], np.concatenate(members)
+    acts, discounts = [target.episode(rng) for target in targets], episodes.discount ** np.arange(episodes.horizon)
+    # Far from the data a model can promise anything.
+    lowest, highest = np.array([data.rewards.min(), data.rewards.max()]) + np.array([-1, 1]) * np.ptp(data.rewards)
+
+    returns, alive, known = np.zeros((3, len(elites))), np.ones(len(elites)), np.ones(len(elites), bool)
+    for discount, left in zip(discounts, np.cumsum(discounts[::-1])[::-1], strict=True):
+        if not (live := alive > NEGLIGIBLE).any():
+            break
+        parts = zip(acts, np.split(observations, cuts), np.split(live, cuts), strict=True)
+        actions = np.concatenate([act(states, own) for act, states, own in parts if own.any()])
+        step = world.step(observations[live], actions, rng, elites[live])
+        rewards = discount * np.nan_to_num(step.rewards).clip(lowest, highest)
+        unknown = known[live] & (step.lost | ~(step.uncertainty <= world.threshold))
+        known[live] &= ~unknown
+        rest = (bounds.rates * left + bounds.endings * discount)[:, None]
+        returns[0, live] += alive[live] * rewards
+        returns[1:, live] += alive[live] * (known[live] * rewards + unknown * rest)
+        alive[live] *= np.where(step.lost, 0, 1 - step.terminals)
+        observations[live] = step.next_observations
+    return np.split(np.vstack([returns, known]), cuts, axis=1)

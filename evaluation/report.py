@@ -1,0 +1,139 @@
+"""One page about one run or many: verdicts, a comparison over seeds, learning curves and the model's figures."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from leadline.console import figure
+from leadline.evaluation.page import Html, as_png, element, image, page, table
+from leadline.evaluation.records import Record, by_label
+from leadline.evaluation.statistics import CONFIDENCE, Interval, bootstrapped, interquartile_mean
+from leadline.evaluation.verdict_text import estimator_table, logs_line, name_of, verdict_table
+from leadline.plots import BLUE, ORANGE, sheet, short
+
+CURVES = {
+    "simulator/return": "Return in the simulator",
+    "value/believed": "What the critic believes",
+    "uncertainty/rollouts": "Uncertainty along rollouts",
+    "imagined/reward": "Imagined reward per step",
+    "loss/cloning": "Cloning error",
+    "holdout/error": "The ensemble's held-out error",
+}
+CAPTIONS = {
+    "trust/1_calibration": "Blue dots should lie in the band, and blue curves near the diagonal.",
+    "trust/2_uncertainty_against_error": "Each dot is a held-out row. A useful measure rises with the error. AUROC is "
+    "how well it tells random actions from logged ones.",
+    "trust/3_rollouts": "Rollouts should end well before the model's error nears that of guessing no change.",
+    "trust/4_known_regions": "Blue is known and red unknown. Other columns are those of the nearest logged rows.",
+    "trust/5_visits": "Orange is where rollouts of the policy went, late in training. It should stay in the blue.",
+}
+MOST_LINES = 10
+
+
+def report_page(records: Sequence[Record]) -> str:
+    parts = [part for record in records if record.config["method"] == "auto" for part in verdicts(record)]
+    trained = [record for record in records if record.config["method"] != "auto"]
+    parts += [*comparison(trained), *learning_curves(trained)]
+    for record in trained:
+        parts += details(record)
+    return page("Leadline report", parts)
+
+
+def verdicts(record: Record) -> Iterator[Html]:
+    yield element("h2", f"Is any policy better than the logs? ({record.name})")
+    if not (summary := record.summary):
+        yield element("p", "This run is not finished.")
+        return
+    yield element("p", element("strong", summary["conclusion"]))
+    yield element("p", logs_line(summary["logs"]))
+    yield table(*verdict_table(summary["members"], summary["selected"]))
+    for note in summary["notes"]:
+        yield element("p", note)
+    for index, member in enumerate(summary["members"]):
+        heading = element("summary", f"{name_of(index, member)}: {member['verdict']}. {member['reason']}")
+        yield element("details", heading, table(*estimator_table(member)))
+
+
+def comparison(records: Sequence[Record]) -> Iterator[Html]:
+    groups: list[tuple[str, str, list[Mapping[str, Any]]]] = [
+        (f"{record.name}: {label}", record.summary["env"], [each for each in members if each["return"] is not None])
+        for record in records
+        if record.summary.get("env")
+        for label, members in by_label(record.summary["members"]).items()
+    ]
+    if not (groups := [group for group in groups if group[2]]):
+        return
+    key = "score" if all(member["score"] is not None for *_, members in groups for member in members) else "return"
+    values = [[member[key] for member in members] for *_, members in groups]
+    summaries = [(bootstrapped(each), bootstrapped(each, interquartile_mean)) for each in values]
+    yield element("h2", "Final policies")
+    rows = [(name, env, str(len(seeds)), *map(_shown, both)) for (name, env, seeds), both in zip(groups, summaries)]  # noqa: B905
+    yield table(["policy", "environment", "seeds", f"mean {key}", "interquartile mean"], rows)
+
+    with sheet(f"Final {key} over seeds", 1, height=1.2 + 0.35 * min(len(groups), 60), left=3.6) as drawn:
+        (panel,) = drawn.panels
+        for row, (seeds, both) in enumerate(zip(values, summaries, strict=True)):
+            panel.plot(seeds, [row] * len(seeds), "k|", label="seeds")
+            for found, offset, colour, name in zip(both, (-0.2, 0.2), (BLUE, ORANGE), ("mean", "IQM"), strict=True):
+                panel.plot(found.value, row + offset, "o", color=colour, markersize=4, label=name)
+                panel.plot(found[1:], [row + offset] * 2, color=colour)
+        panel.set_yticks(range(len(groups)), [short(name, 52) for name, *_ in groups])
+        panel.set(xlabel=key, ylim=(len(groups) - 0.4, -0.6))
+        panel.legend(handles=[panel.lines[i] for i in (0, 1, 3)], loc="lower right", bbox_to_anchor=(1, 1), ncols=3)
+    caption = f"Intervals are {CONFIDENCE:.0%} bootstraps over seeds, and too narrow with fewer than about five."
+    if any(record.summary.get("shared_ensemble") for record in records):
+        caption += " A run's seeds share one ensemble, so their spread leaves out the model's own variance."
+    yield image(as_png(drawn.picture), caption)
+
+
+def _shown(found: Interval) -> str:
+    return figure(found.value) + f" ({figure(found.low)} to {figure(found.high)})" * bool(np.isfinite(found.low))
+
+
+def learning_curves(records: Sequence[Record]) -> Iterator[Html]:
+    lines = {
+        tag: {f"{record.name}: {label}": seeds for record in records for label, seeds in record.curves(tag).items()}
+        for tag in CURVES
+    }
+    names = list(dict.fromkeys(name for each in lines.values() for name in each))
+    if names:
+        yield element("h2", "Learning curves")
+    for first in range(0, len(names), MOST_LINES):
+        shown = names[first : first + MOST_LINES]
+        tags = [tag for tag in CURVES if lines[tag].keys() & set(shown)]
+        with sheet("Learning curves", len(tags) + 1, height=2.8) as drawn:
+            *panels, key = drawn.panels
+            for panel, tag in zip(panels, tags, strict=True):
+                panel.set(title=CURVES[tag], xlabel="updates")
+                panel.locator_params(nbins=5)
+                for index, name in enumerate(shown):
+                    for seed in lines[tag].get(name, []):
+                        panel.plot(*seed, color=f"C{index}", linewidth=1, marker="." if seed.shape[1] < 15 else "")
+            handles = [key.plot([], [], color=f"C{index}")[0] for index in range(len(shown))]
+            key.legend(handles, [f" {short(name, 44)}" for name in shown], loc="upper left", bbox_to_anchor=(-0.2, 1))
+            key.set_axis_off()
+        yield image(as_png(drawn.picture), "A line for each seed, or for each member of an ensemble.")
+
+
+def details(record: Record) -> Iterator[Html]:
+    config, summary = record.config, record.summary
+    source = (config["data"]["source"] or {}).get("path", "a dataset in memory")
+    ended = f"{summary['steps']:,} updates in {summary['seconds']:,.0f} s" if summary else "Not finished"
+    yield element("h2", record.name)
+    yield element("p", f"{config['method']} on {source} ({config['data']['rows']:,} rows). {ended}.")
+    if config.get("outside_knowledge"):
+        yield element("p", f"Lent by {config['env']}: {', '.join(config['outside_knowledge'])}.")
+    if held_out := summary.get("held_out"):
+        rows = [
+            (name, f"{value:.2f}", f"{held_out['auroc'][name]:.2f}")
+            for name, value in held_out["rank_correlation"].items()
+        ]
+        yield table(["measure", "rank correlation with error", "AUROC against random actions"], rows)
+        rows = [
+            (name, f"{held_out['coverage_before'][name]:.0%}", f"{x:.0%}") for name, x in held_out["coverage"].items()
+        ]
+        covered = table(["column", "as trained", "recalibrated"], rows)
+        yield element("details", element("summary", "Coverage of the 90% intervals, by column"), covered)
+    for tag, (whose, png) in record.figures().items():
+        yield image(png, f"{CAPTIONS.get(tag, tag)} ({whose})")

@@ -1,0 +1,64 @@
+"""Choose among candidates without a simulator: drop the hopeless early, and pick one at the end."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from leadline.console import figure, say
+from leadline.dynamics.ensemble import Ensemble
+from leadline.engine.board import Board
+from leadline.engine.loop import Monitor
+from leadline.engine.trainer import Status, Trainer
+from leadline.evaluation.imagined import imagine
+from leadline.evaluation.logs import Episodes
+from leadline.evaluation.records import label_of
+from leadline.evaluation.targets import Target
+from leadline.policies.base import PolicyLearner
+from leadline.policies.policy import Policies
+from leadline.policies.support import Support
+
+CULL_AFTER, CULL_ROLLOUTS = 0.4, 4
+
+
+class Cull(Monitor):
+    """Once, part-way, stops the members whose returns in the judge are far behind the best one's."""
+
+    def __init__(self, trainer: Trainer, episodes: Episodes, judge: Ensemble) -> None:
+        self.trainer, self.episodes, self.judge, self.done = trainer, episodes, judge, torch.tensor(False)
+
+    def state(self) -> dict[str, Tensor]:
+        return {"culled": self.done}
+
+    def watch(self, board: Board, metrics: Mapping[str, Tensor]) -> None:
+        trainer, data, running = self.trainer, self.episodes.data, self.trainer.running
+        if self.done or trainer.finished or trainer.step < CULL_AFTER * trainer.steps:
+            return
+        learner = trainer.learner
+        assert isinstance(learner, PolicyLearner)
+        scaling = learner.config.scaling(data, data.schema)
+        policies = Policies(learner.deployed(), data.schema, scaling, Support.of(data.observations))
+        found = imagine(
+            [Target(policies[each], data.schema) for each in running], self.episodes, self.judge, CULL_ROLLOUTS
+        )
+        # A slow starter can still win, so one is hopeless only if even its best case is also no better than the logs.
+        bar = min(max(each.pessimistic.low for each in found), self.episodes.logged.value)
+        for member, each in zip(running, found, strict=True):
+            if each.plain.high < bar and each.pessimistic.low < bar:
+                trainer.status[member] = Status.DROPPED
+                say(f"Member {member} is dropped at update {trainer.step}: it is behind both the logs and another.")
+        self.done.fill_(True)
+
+
+def pick(members: Sequence[Mapping[str, Any]], clone: int) -> tuple[int, str]:
+    """The position of the pick among judged members, and a sentence that says why."""
+    better = [index for index, each in enumerate(members) if each["verdict"] == "better" and not each["diverged"]]
+    if not better:
+        return clone, "No candidate is credibly better than the logs, so the pick is the clone of the logging policy."
+    best = better[int(np.argmax([members[index]["estimate"] for index in better]))]
+    return best, (
+        f"The pick is {label_of(members[best])}, with an estimated return of {figure(members[best]['estimate'])}. "
+        f"{len(better)} of the {len(members)} candidates are credibly better than the logs."
+    )

@@ -1,0 +1,65 @@
+"""`leadline auto`."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from leadline.data.dataset import Dataset
+from leadline.dynamics.training import check_learnable
+from leadline.engine.population import check_seeds
+from leadline.engine.run_folder import RunFolder
+from leadline.engine.runtime import choose_device
+from leadline.errors import InputError
+from leadline.evaluation.logs import Episodes
+from leadline.evaluation.simulator import schema_in
+from leadline.scripts.candidates import candidates_for
+from leadline.scripts.contest import hold_contest
+from leadline.scripts.execute import checked_data, data_record, split_options
+from leadline.scripts.results import Run
+
+
+def auto(
+    data: str | Path | Dataset,
+    out: str | Path,
+    minutes: float = 10,
+    env: str | None = None,
+    horizon: int | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+    device: str | None = None,
+    **options: Any,
+) -> Run:
+    """Train many policies, judge them from the logs alone, pick one, and write a report.
+
+    Args:
+        data: A file, a folder, a D4RL name or a Minari id.
+        out: A new folder for the run.
+        minutes: The most time to take. Training is shortened to fit.
+        env: A Gymnasium environment in which to measure every candidate afterwards. It cannot change the pick.
+        horizon: Steps over which returns are compared. By default, those of a whole logged episode.
+        steps: The most updates for each network. By default, as many as suit the dataset.
+        seed: Decides the holdouts, the first weights and the batches.
+        device: cpu, cuda or cuda:N. By default, CUDA if there is one.
+        options: Fields of `Reading`.
+    """
+    folder, (reading, others) = RunFolder(Path(out)), split_options(options)
+    if others:
+        raise InputError(f"auto has no option {next(iter(others))!r}. To choose a method's settings, use `train`.")
+    if not 0 < minutes < math.inf or (steps is not None and steps < 1):
+        raise InputError(f"minutes must be above 0 and steps at least 1, not {minutes} and {steps}.")
+    check_seeds(seed)
+    device = choose_device(device)
+    folder.check_free()
+    data = checked_data(data, reading)
+    check_learnable(data)
+    Episodes.of(data, horizon)
+    if env is not None:
+        schema_in(env, data)
+
+    record: dict[str, Any] = {"method": "auto", "data": data_record(data), "candidates": candidates_for(data, steps)}
+    record |= {"minutes": float(minutes), "env": env, "horizon": horizon, "steps": steps}
+    record |= {"seed": int(seed), "device": device}
+    with folder.create(record):
+        run = hold_contest(folder, data)
+    run.show()
+    return run

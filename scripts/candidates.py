@@ -1,0 +1,25 @@
+"""The policies that `auto` trains, and how it shares its time among them."""
+
+from typing import Any
+
+import numpy as np
+
+from leadline.data.dataset import Dataset
+from leadline.engine.loop import whole_blocks
+
+CLONE = "bc"
+# The relative time that each part needs, in the order in which they run.
+EFFORT = {"dynamics": 7, "judge": 5, CLONE: 1, "iql": 4, "cql": 4, "morel": 7, "mopo": 20, "verdicts": 3}
+
+
+def candidates_for(data: Dataset, steps: int | None) -> dict[str, dict[str, Any]]:
+    """Each method's settings and sweep: the clone, a model-free baseline, and both forms of pessimism."""
+    baseline = {"cql": {"conservatism": [0.1, 0.5]}} if data.schema.discrete else {"iql": {"expectile": [0.7, 0.9]}}
+    sweeps: dict[str, dict[str, list[float]]] = {
+        CLONE: {},
+        **baseline,
+        "morel": {"threshold": [1, 2]},
+        "mopo": {"penalty": [0.5, 1, 2], "cloning": [0.01, 0.05]},
+    }
+    settings = {"steps": steps or whole_blocks(np.clip(2 * len(data), 4_000, 20_000)), "width": 128}
+    return {method: {"settings": settings, "sweep": sweep} for method, sweep in sweeps.items()}
