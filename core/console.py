@@ -1,13 +1,14 @@
 """The terminal. Results go to standard output and everything else to standard error; users' text stays text."""
 
 import json
+import os
 from collections.abc import Iterable, Sequence
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-results = Console(markup=False, emoji=False, highlight=False)
+results = Console(markup=False, emoji=False, highlight=False, width=None if os.isatty(1) else 160)
 messages = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 

@@ -25,6 +25,8 @@ class Fit(NamedTuple):
     """How many rows the estimate rests on."""
     converged: bool
     """Whether a half and a quarter of the features give the same estimate. If not, they cannot express the value."""
+    covered: bool
+    """Whether the policy keeps to features that the logs have shown. Elsewhere Q is a guess, and may look settled."""
     weights: Array
     """Those of the features in Q, for each number of steps left."""
 
@@ -37,7 +39,9 @@ class FittedQ:
         usable = np.flatnonzero(data.next_known | data.terminals)
         rng = np.random.default_rng(0)
         self.rows = rows = rng.choice(usable, min(len(usable), MOST_ROWS), replace=False)
-        self.scale = data.observation_scale.joined(Affine.of(data.schema.encode(data.actions[rows]).astype(float)))
+        choices = len(data.schema.choices)
+        low, high = np.array(data.schema.low or [0] * choices), np.array(data.schema.high or [1] * choices)
+        self.scale = data.observation_scale.joined(Affine((low + high) / 2, (high - low) / 3))
         inputs, count = len(self.scale.shift), int(np.clip(len(rows) // 8, 4, MOST_FEATURES))
         self.directions = np.float32(rng.normal(size=(inputs, count)) * rng.uniform(0.3, 2, count) / np.sqrt(inputs))
         self.phases = np.float32(rng.uniform(0, 2 * np.pi, count))
@@ -80,8 +84,11 @@ class FittedQ:
         coarser = [starts[:, :count].mean(0) @ backed_up(count)[0][-1] for count in len(self.gram) // np.array([2, 4])]
         # An estimate that has run away has a vast standard error too, so the logged returns' spread caps the tolerance.
         tolerance = min(np.sqrt(variance), 0.25 * episodes.returns.std()) + 1e-3 * np.abs(episodes.returns).mean()
+        probes = np.vstack([following[:MOST_STARTS], starts])
+        leverages = np.vecdot(probes, linalg.solve(self.gram, probes.T).T)
+        covered = bool(np.mean(leverages > 1) < 0.01)
         converged = bool(np.abs(coarser - values.mean()).max() <= tolerance)
-        return Fit(around(values.mean(), np.sqrt(variance), size - 1), size, converged, weights)
+        return Fit(around(values.mean(), np.sqrt(variance), size - 1), size, converged, covered, weights)
 
     def along(self, episodes: Episodes, fit: Fit, actions: Array) -> Array:
         """Q of these actions, one for each row of these episodes, shaped (episode, step)."""

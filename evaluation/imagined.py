@@ -1,5 +1,6 @@
 """Estimate returns by playing whole episodes in a judge: an ensemble that the policies were not trained in."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,8 +17,8 @@ from leadline.evaluation.statistics import Interval, around
 from leadline.evaluation.targets import Target
 
 JUDGE = EnsembleConfig(members=5, elites=5, figures=False)
-# Rollouts in each member. As many as in all of them together are played in their mean.
-ROLLOUTS, PLANNER_ROLLOUTS = 8, 1
+# Each member plays about this many steps for a policy. As many as in all of them together are played in their mean.
+STEPS, MOST_ROLLOUTS, PLANNER_SHARE = 8_000, 200, 0.1
 # A rollout is dropped once the chance that its episode has lasted so long is below this.
 NEGLIGIBLE = 1e-4
 
@@ -54,10 +55,11 @@ def judge_seed(seed: int) -> int:
 
 
 def imagine(
-    targets: Sequence[Target], episodes: Episodes, judge: Ensemble, rollouts: int = ROLLOUTS, seed: int = 0
+    targets: Sequence[Target], episodes: Episodes, judge: Ensemble, effort: float = 1, seed: int = 0
 ) -> list[Imagined]:
     """The estimate is from the members' mean, and its error is how far single members differ about it."""
-    counts = [judge.elites * (PLANNER_ROLLOUTS if target.plans else rollouts) for target in targets]
+    rollouts = effort * np.clip(STEPS / episodes.horizon, 8, MOST_ROLLOUTS)
+    counts = [judge.elites * math.ceil(rollouts * (PLANNER_SHARE if target.plans else 1)) for target in targets]
     members = [np.r_[np.arange(count) % judge.elites, np.full(count, judge.elites)] for count in counts]
     played = _play(targets, episodes, World(judge), members, seed)
     found = []
@@ -80,8 +82,10 @@ def _play(targets: Sequence[Target], episodes: Episodes, world: World, members: 
     An ending is not drawn: what follows is weighted by the chance that there was none.
     """
     data, bounds, rng = episodes.data, Bounds.of(episodes), np.random.default_rng(seed)
+    # The nth rollout of every policy in every member has the same start, so that they differ for no other reason.
     starts = rng.choice(episodes.starts, max(map(len, members)))
-    observations = data.observations[np.concatenate([starts[: len(own)] for own in members])].astype(float)
+    turns = [np.r_[np.arange(len(own) // 2) // own.max(), np.arange(len(own) // 2)] for own in members]
+    observations = data.observations[starts[np.concatenate(turns)]].astype(float)
     cuts, elites = np.cumsum(list(map(len, members)))[:-1], np.concatenate(members)
     acts, discounts = [target.episode(rng) for target in targets], episodes.discount ** np.arange(episodes.horizon)
     # Far from the data a model can promise anything.
@@ -95,7 +99,7 @@ def _play(targets: Sequence[Target], episodes: Episodes, world: World, members: 
         actions = np.concatenate([act(states, own) for act, states, own in parts if own.any()])
         step = world.step(observations[live], actions, rng, elites[live])
         rewards = discount * np.nan_to_num(step.rewards).clip(lowest, highest)
-        unknown = known[live] & (step.lost | ~(step.uncertainty <= world.threshold))
+        unknown = known[live] & (step.lost | ~(step.uncertainty <= world.threshold) | episodes.untried(actions))
         known[live] &= ~unknown
         rest = (bounds.rates * left + bounds.endings * discount)[:, None]
         returns[0, live] += alive[live] * rewards

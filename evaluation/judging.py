@@ -39,8 +39,11 @@ class FromLogs:
 
     def __call__(self, target: Target, seed: int = 0) -> dict[str, Estimate]:
         episodes, data, rows, rng = self.episodes, self.episodes.data, self.episodes.rows, np.random.default_rng(seed)
+        actions = data.actions[rows], target.actions(data.observations[rows], rng)
         fit = self.fitted_q.fit(target, rng)
         unfit = "it did not converge" if not fit.converged else _too_few(fit.effective_size, "rows")
+        if not fit.covered or episodes.untried(actions[1]).any():
+            unfit = unfit or "the policy leaves the logs"
 
         log_ratios = episodes.padded(target.log_probs(data, rows, len(episodes)) - self.behaviour)
         weights, rewards = Weights(log_ratios, episodes.discount, episodes.weights), episodes.padded(data.rewards[rows])
@@ -48,15 +51,14 @@ class FromLogs:
         if not MEAN_WEIGHT[0] < weights.plain[:, -1].sum() < MEAN_WEIGHT[1]:
             no_vote = no_vote or "its weights do not average 1"
         if target.blurred:
-            no_vote = no_vote or "it can weigh only a blurred copy of the policy"
+            no_vote = no_vote or "it blurs the policy"
 
-        actions = data.actions[rows], target.actions(data.observations[rows], rng)
         q, values = (self.fitted_q.along(episodes, fit, each) for each in actions)
         estimates = {"fitted Q": Estimate(fit.interval, fit.effective_size, unfit)}
         for prefix, weighted in (("", False), ("weighted ", True)):
             found = {
-                "importance sampling": weights.whole_episode(rewards, weighted),
-                "per-decision importance sampling": weights.per_decision(rewards, weighted),
+                "importance": weights.whole_episode(rewards, weighted),
+                "per-decision": weights.per_decision(rewards, weighted),
                 "doubly robust": weights.doubly_robust(rewards, q, values, weighted),
             }
             estimates |= {
@@ -66,13 +68,13 @@ class FromLogs:
 
 
 def _too_few(size: float, of: str) -> str | None:
-    return None if size >= LEAST_SIZE else f"it rests on {size:.2g} {of}"
+    return None if size >= LEAST_SIZE else f"it rests on too few {of}"
 
 
 def _from_model(found: Imagined) -> dict[str, Estimate]:
     return {
         DEFAULT: Estimate(found.pessimistic),
-        "rollouts": Estimate(found.plain, None, "it trusts the model everywhere"),
+        "rollouts": Estimate(found.plain, None, "it has no doubts"),
     }
 
 

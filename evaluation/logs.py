@@ -11,6 +11,7 @@ from leadline.data.episodes import ages, evenly, starts_of
 from leadline.data.schema import Array
 from leadline.errors import InputError
 from leadline.evaluation.statistics import Interval, weighted_mean
+from leadline.policies.support import MARGIN
 
 LONGEST_DEFAULT = 1000
 
@@ -87,6 +88,18 @@ class Episodes:
     def totals(self, values: Array) -> Array:
         """From one value for each of `rows` to their sum over each episode."""
         return np.add.reduceat(values, np.cumsum(self.lengths) - self.lengths, dtype=np.float64)
+
+    @cached_property
+    def _tried(self) -> Array:
+        actions = self.data.actions
+        return np.unique(actions) if self.data.schema.discrete else np.array([actions.min(0), actions.max(0)])
+
+    def untried(self, actions: Array) -> Array:
+        """Whether each action is a choice that was never logged, or lies well beyond the logged range."""
+        if self.data.schema.discrete:
+            return ~np.isin(actions, self._tried)
+        slack = MARGIN * np.ptp(self._tried, axis=0) + 1e-6 * np.abs(self._tried).max(0)
+        return np.asarray(((actions < self._tried[0] - slack) | (actions > self._tried[1] + slack)).any(1))
 
     @cached_property
     def returns(self) -> Array:

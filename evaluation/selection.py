@@ -20,7 +20,7 @@ from leadline.policies.base import PolicyLearner
 from leadline.policies.policy import Policies
 from leadline.policies.support import Support
 
-CULL_AFTER, CULL_ROLLOUTS = 0.4, 4
+CULL_AFTER, CULL_EFFORT = 0.4, 0.5
 
 
 class Cull(Monitor):
@@ -41,7 +41,7 @@ class Cull(Monitor):
         scaling = learner.config.scaling(data, data.schema)
         policies = Policies(learner.deployed(), data.schema, scaling, Support.of(data.observations))
         found = imagine(
-            [Target(policies[each], data.schema) for each in running], self.episodes, self.judge, CULL_ROLLOUTS
+            [Target(policies[each], data.schema) for each in running], self.episodes, self.judge, CULL_EFFORT
         )
         # A slow starter can still win, so one is hopeless only if even its best case is also no better than the logs.
         bar = min(max(each.pessimistic.low for each in found), self.episodes.logged.value)

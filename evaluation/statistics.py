@@ -38,7 +38,7 @@ def bootstrapped(values: ArrayLike, statistic: Callable[..., Array] = np.mean) -
 
 def around(value: float, error: float, freedom: float) -> Interval:
     """Student's interval, from a standard error and its degrees of freedom."""
-    reach = error * stats.t.ppf((1 + CONFIDENCE) / 2, freedom) if freedom > 0 else np.inf
+    reach = error * stats.t.ppf((1 + CONFIDENCE) / 2, freedom) if freedom > 0.99 else np.inf
     return Interval(float(value), float(value - reach), float(value + reach))
 
 

@@ -43,9 +43,9 @@ def verdict(estimates: Mapping[str, Estimate], logs: Interval, episodes: int) ->
     above = [name for name, each in voters.items() if _exceeds(each, logs)]
     below = [name for name, each in voters.items() if _exceeds(logs, each)]
     if not above and not below:
-        return "cannot tell", f"Its return could lie on either side of the logs', by {' and '.join(voters)}."
+        return "cannot tell", "By every estimator that has a vote, its return could lie on either side of the logs'."
     side, clear = ("above", above) if above else ("below", below)
     against = [name for name, each in voters.items() if (each.high < logs.value if above else each.low > logs.value)]
     if against:
         return "cannot tell", f"Its return is {side} the logs' by {clear[0]}, but not by {against[0]}."
-    return "better" if above else "worse", f"Its return is {side} the logs' by {' and '.join(clear)}."
+    return "better" if above else "worse", f"Its return is {side} the logs' by {', '.join(clear)}."

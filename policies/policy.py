@@ -143,5 +143,6 @@ class Controller:
         encoded = None if previous is None else checked_actions(previous, schema, 1)[0]
         features = self.history.features(observation, encoded)
         actions = self.episode(features.reshape(1, -1, features.shape[-1]))[0]
-        self.proposed = actions if features.ndim == 2 else actions[0]
-        return self.proposed  # type: ignore[return-value]
+        proposed: Array = actions if features.ndim == 2 else actions[0]
+        self.proposed = proposed
+        return proposed

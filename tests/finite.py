@@ -39,3 +39,20 @@ def sampled(mdp, policy, episodes, seed=0):
     log_probs = np.log(policy[states, actions])
     arrays = states.astype(float), actions, mdp.rewards[states, actions], ended
     return leadline.Dataset(*arrays, action_log_probs=log_probs, action_choices=range(ACTIONS))
+
+
+class TablePolicy:
+    """A policy of a user's own, by the protocol."""
+
+    def __init__(self, probabilities):
+        self.table = probabilities
+
+    def act(self, observations):
+        return self.table[observations[:, 0].astype(int)].argmax(1)
+
+    def sample(self, observations, rng):
+        actions = draw(self.table[observations[:, 0].astype(int)], rng)
+        return actions, self.log_prob(observations, actions)
+
+    def log_prob(self, observations, actions):
+        return np.log(self.table[observations[:, 0].astype(int), actions])

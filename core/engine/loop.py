@@ -25,6 +25,10 @@ class Monitor:
         """Live tensors to keep in checkpoints."""
         return {}
 
+    def stretch(self, usual: int) -> int:
+        """How many updates may pass before the next look."""
+        return usual
+
     def watch(self, board: Board, metrics: Mapping[str, Tensor]) -> None:
         """Called after each stretch of updates."""
 
@@ -67,7 +71,9 @@ def run_loop(
         due = time.monotonic() + CHECKPOINT_SECONDS
         while not trainer.finished:
             running, last_good = trainer.running, trainer.step
-            metrics = trainer.advance(min(stretch, trainer.steps - trainer.step))
+            metrics = trainer.advance(
+                min([trainer.steps - trainer.step, *(each.stretch(stretch) for each in monitors)])
+            )
             for member in running:
                 if trainer.status[member] == Status.DIVERGED:
                     say(f"{title}: {names[member]} went non-finite. It is stopped and kept as at update {last_good}.")

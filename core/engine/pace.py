@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from torch import Tensor
 
 from leadline.engine.board import Board
-from leadline.engine.loop import Monitor
+from leadline.engine.loop import Monitor, whole_blocks
 from leadline.engine.trainer import BLOCK, Trainer
 
 
@@ -17,11 +17,14 @@ class Pace(Monitor):
     """
 
     def __init__(self, trainer: Trainer, deadline: float) -> None:
-        self.trainer, self.deadline, self.planned = trainer, deadline, trainer.steps
-        self.began = time.monotonic()
+        self.trainer, self.deadline, self.planned, self.began = trainer, deadline, trainer.steps, time.monotonic()
 
     def state(self) -> dict[str, Tensor]:
         return {"last_step": self.trainer.learner.last_step}
+
+    def stretch(self, usual: int) -> int:
+        """Short until the speed is known, and never a large part of a run that has been shortened."""
+        return min(usual, whole_blocks(self.trainer.step), whole_blocks(self.trainer.steps / 10))
 
     def watch(self, board: Board, metrics: Mapping[str, Tensor]) -> None:
         trainer, used = self.trainer, float(self.trainer.seconds)
