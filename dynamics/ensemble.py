@@ -24,7 +24,7 @@ QUANTILES = np.linspace(0, 1, 1001)
 # The spread is calibrated so that intervals of this many standard deviations hold this share of outcomes.
 DEVIATIONS, COVERAGE = 1.6449, 0.9
 # By default a step is unknown if it is this many times as uncertain as this quantile of held-out rows.
-THRESHOLD, QUANTILE = 3.0, 0.99
+THRESHOLD, QUANTILE = 1.5, 0.99
 _BLOCK_ROWS = 1024
 _STRETCH = "held_out/stretch"
 

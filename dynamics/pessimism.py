@@ -37,20 +37,14 @@ class RewardRange:
     def best_value(self, discount: float) -> float:
         return max(self.highest, 0) / (1 - discount) + float(self.endings.max(initial=0))
 
-    def failures(self, discount: float) -> Array:
-        """An ending is a failure, not a goal, if going on well would have paid more."""
-        return np.asarray(self.endings[self.endings < self.highest / (1 - discount)])
-
-    def has_goal(self, discount: float) -> bool:
-        return len(self.failures(discount)) < len(self.endings)
-
     def failure_value(self, discount: float) -> float:
-        failures = self.failures(discount)
+        """What failing is worth. An ending is a failure, not a goal, if going on well would have paid more."""
+        failures = self.endings[self.endings < self.highest / (1 - discount)]
         return min(0.0, float(failures.max())) if len(failures) else NO_FLOOR
 
 
 class Penalty(nn.Module):
-    """MOPO: each step costs `weight` times its uncertainty.
+    """MOPO: each step costs `weight` times its uncertainty beyond `allowance`.
 
     Summed over a long future, that cost could make failing look better than going on. So a critic's target is never
     pushed below `floor` by it.
@@ -58,14 +52,16 @@ class Penalty(nn.Module):
 
     weight: Tensor
     floor: Tensor
+    allowance: Tensor
 
-    def __init__(self, weight: float, floor: float = NO_FLOOR) -> None:
+    def __init__(self, weight: float, floor: float = NO_FLOOR, allowance: float = 0) -> None:
         super().__init__()
-        self.register_buffer("weight", torch.tensor([[float(weight)]]))
-        self.register_buffer("floor", torch.tensor([[float(floor)]]))
+        for name, value in (("weight", weight), ("floor", floor), ("allowance", allowance)):
+            self.register_buffer(name, torch.tensor([[float(value)]]))
 
     def forward(self, step: Step) -> Step:
-        return replace(step, penalties=self.weight * step.uncertainty, floors=self.floor.expand_as(step.floors))
+        penalties = self.weight * (step.uncertainty - self.allowance).clamp(min=0)
+        return replace(step, penalties=penalties, floors=self.floor.expand_as(step.floors))
 
 
 class Halt(nn.Module):

@@ -19,6 +19,8 @@ from leadline.evaluation.targets import Target
 JUDGE = EnsembleConfig(members=5, elites=5, figures=False)
 # Each member plays about this many steps for a policy. As many as in all of them together are played in their mean.
 STEPS, MOST_ROLLOUTS, PLANNER_SHARE = 8_000, 200, 0.1
+# One unknown step spoils a whole episode here, so the threshold is this much higher than MOReL's.
+LENIENCE = 2
 # A rollout is dropped once the chance that its episode has lasted so long is below this.
 NEGLIGIBLE = 1e-4
 
@@ -99,7 +101,9 @@ def _play(targets: Sequence[Target], episodes: Episodes, world: World, members: 
         actions = np.concatenate([act(states, own) for act, states, own in parts if own.any()])
         step = world.step(observations[live], actions, rng, elites[live])
         rewards = discount * np.nan_to_num(step.rewards).clip(lowest, highest)
-        unknown = known[live] & (step.lost | ~(step.uncertainty <= world.threshold) | episodes.untried(actions))
+        unknown = known[live] & (
+            step.lost | ~(step.uncertainty <= LENIENCE * world.threshold) | episodes.untried(actions)
+        )
         known[live] &= ~unknown
         rest = (bounds.rates * left + bounds.endings * discount)[:, None]
         returns[0, live] += alive[live] * rewards

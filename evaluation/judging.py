@@ -54,7 +54,7 @@ class FromLogs:
             no_vote = no_vote or "it blurs the policy"
 
         q, values = (self.fitted_q.along(episodes, fit, each) for each in actions)
-        estimates = {"fitted Q": Estimate(fit.interval, fit.effective_size, unfit)}
+        estimates = {"fitted Q": Estimate(fit.interval, fit.effective_size, unfit, decides=False)}
         for prefix, weighted in (("", False), ("weighted ", True)):
             found = {
                 "importance": weights.whole_episode(rewards, weighted),

@@ -22,7 +22,7 @@ from leadline.engine.loop import Monitor
 from leadline.engine.threads import worker_pool
 from leadline.engine.trainer import Trainer
 from leadline.evaluation.simulator import Outcome
-from leadline.planners.rollouts import Imagination, MixedRows
+from leadline.planners.rollouts import Imagination
 from leadline.policies.base import BELIEVED
 from leadline.policies.policy import Policies
 
@@ -41,8 +41,6 @@ class ValueWatch(Monitor):
         self.ceiling = unit * torch.tensor([rewards.best_value(discount) for discount in discounts])
         # An untrained critic's guesses, and a model's rewards, may go a little over.
         self.slack = unit * torch.tensor(0.25 * rewards.typical / (1 - discounts)) + 0.1 * self.ceiling
-        bonus = trainer.source.bonus[:, 0].cpu() if isinstance(trainer.source, MixedRows) else 0
-        self.ceiling += unit * bonus / torch.tensor(1 - discounts).float()
         self.ran_away = torch.zeros(len(names), dtype=torch.bool)
 
     def state(self) -> dict[str, Tensor]:

@@ -17,6 +17,8 @@ class Estimate:
     effective_size: float | None = None
     no_vote: str | None = None
     """Why it has no say in the verdict."""
+    decides: bool = True
+    """If not, its interval leaves out a bias, so it can only speak against what others find."""
 
     def to_json(self) -> dict[str, Any]:
         return as_json(self.interval) | {"effective_size": self.effective_size, "no_vote": self.no_vote}
@@ -40,10 +42,10 @@ def verdict(estimates: Mapping[str, Estimate], logs: Interval, episodes: int) ->
             f"Knowing the logs' own return takes {LEAST_EPISODES} whole episodes or more, and they hold {episodes}."
         )
     voters = {name: each.interval for name, each in estimates.items() if each.no_vote is None}
-    above = [name for name, each in voters.items() if _exceeds(each, logs)]
-    below = [name for name, each in voters.items() if _exceeds(logs, each)]
+    above = [name for name, each in voters.items() if estimates[name].decides and _exceeds(each, logs)]
+    below = [name for name, each in voters.items() if estimates[name].decides and _exceeds(logs, each)]
     if not above and not below:
-        return "cannot tell", "By every estimator that has a vote, its return could lie on either side of the logs'."
+        return "cannot tell", "By every estimator that can decide, its return could lie on either side of the logs'."
     side, clear = ("above", above) if above else ("below", below)
     against = [name for name, each in voters.items() if (each.high < logs.value if above else each.low > logs.value)]
     if against:

@@ -1,7 +1,8 @@
 """What model-based methods share: a form of pessimism, and for some a learner that consults the model."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, ClassVar, Literal, Protocol, runtime_checkable
 
 from torch import Tensor, nn
 
@@ -36,13 +37,18 @@ class ModelConfig(CriticConfig):
 @dataclass(frozen=True)
 class PenaltyConfig(ModelConfig):
     penalty: Weight = 1.0
-    """What a step of typical held-out uncertainty costs, in typical rewards. Unstandardised: the paper's lambda."""
+    """What each held-out mean of uncertainty costs, in typical rewards."""
+    allowance: Weight = 0.0
+    """The uncertainty that costs nothing, as a multiple of its held-out mean."""
     floor: bool = True
     """Never let the penalty push a value below that of failing."""
 
+    FORMERLY: ClassVar[Mapping[str, Any]] = {"allowance": 0}
+
     def pessimism(self, rewards: RewardRange, held_out: Tensor) -> nn.Module:
         unit = rewards.typical / float(held_out.mean()) if self.standardise else 1
-        return Penalty(self.penalty * unit, rewards.failure_value(self.discount) if self.floor else NO_FLOOR)
+        floor = rewards.failure_value(self.discount) if self.floor else NO_FLOOR
+        return Penalty(self.penalty * unit, floor, self.allowance * float(held_out.mean()))
 
 
 @dataclass(frozen=True)

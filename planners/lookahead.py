@@ -37,7 +37,7 @@ class PlanningConfig(EitherConfig):
     smoothing: Fraction = 0.8
     """The correlation between a candidate's offsets at one step and the next."""
     penalty: Weight = 0.3
-    """What a step of typical held-out uncertainty costs, in typical rewards."""
+    """What each held-out mean of uncertainty costs, in typical rewards."""
 
     def refit(self, plans: Tensor, returns: Tensor, spread: Tensor, settings: Settings) -> tuple[Tensor, Tensor]:
         """The next round's mean and spread, from plans shaped (population, row, candidate, step, action)."""

@@ -1,11 +1,15 @@
-"""MOPO (Yu et al. 2020, arXiv 2005.13239): SAC in a model whose reward is r - penalty x uncertainty."""
+"""MOPO (Yu et al. 2020, arXiv 2005.13239): SAC in a model whose reward is r - penalty x uncertainty.
+
+By default only uncertainty beyond an allowance is charged, or the penalty would cancel the reward for staying alive.
+It then holds the policy near the data well enough to look far ahead, with little cloning.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from leadline.dynamics.pessimism import RewardRange
 from leadline.dynamics.uncertainty import Measure
+from leadline.engine.config import Discount, Weight
 from leadline.planners.base import PenaltyConfig
 from leadline.planners.mbpo import MBPOConfig
 
@@ -14,12 +18,15 @@ from leadline.planners.mbpo import MBPOConfig
 class MOPOConfig(MBPOConfig, PenaltyConfig):
     uncertainty: Measure = "epistemic"
     """The measure that drives pessimism."""
-    centre: bool = True
-    """Pay a typical step's penalty back on every step, or it would cancel the reward for staying alive."""
+    penalty: Weight = 1.5
+    """What each held-out mean of uncertainty costs, in typical rewards. Unstandardised: the paper's lambda."""
+    allowance: Weight = 0.6
+    """The uncertainty that costs nothing, as a multiple of its held-out mean."""
+    discount: Discount = 0.997
+    """How much a reward one step later is worth."""
+    cloning: Weight = 0.02
+    """The pull towards logged actions, relative to mean |Q|. It weakens where the logs try actions widely."""
 
-    PAPER: ClassVar[Mapping[str, Any]] = {**MBPOConfig.PAPER, "uncertainty": "max-std", "floor": False, "centre": False}
-    FORMERLY: ClassVar[Mapping[str, Any]] = {"centre": False}
-
-    def bonus(self, rewards: RewardRange) -> float:
-        """Where an ending can be a goal there is none, because it would pay for dawdling."""
-        return self.penalty * rewards.typical * (self.centre and not rewards.has_goal(self.discount))
+    PAPER: ClassVar[Mapping[str, Any]] = {
+        **MBPOConfig.PAPER, "uncertainty": "max-std", "penalty": 1, "allowance": 0, "discount": 0.99, "floor": False,
+    }  # fmt: skip

@@ -31,7 +31,7 @@ class A2CConfig(EitherConfig, ActorCriticConfig):
     horizon: Length = 100
     """Imagined steps from each logged state."""
     penalty: Weight = 0.3
-    """What a step of typical held-out uncertainty costs, in typical rewards."""
+    """What each held-out mean of uncertainty costs, in typical rewards."""
     real_share: Fraction = 0.25
     """The share of segments that are logged. At 1, no model is trained."""
     cloning: Weight = 0.5

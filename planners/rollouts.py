@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from leadline.dynamics.mdp import LearnedMDP, ran_away
-from leadline.dynamics.pessimism import RewardRange
 from leadline.dynamics.uncertainty import MEASURES
 from leadline.engine.board import Board
 from leadline.engine.config import Fraction, Length, Size
@@ -46,10 +45,6 @@ class RolloutConfig(ModelConfig):
         super().__post_init__()
         if self.rollout_every % BLOCK:
             raise InputError(f"rollout_every must be a multiple of {BLOCK}, not {self.rollout_every}.")
-
-    def bonus(self, rewards: RewardRange) -> float:
-        """What every row earns beside its reward, whether logged or imagined."""
-        return 0.0
 
     def lanes_on(self, runtime: Runtime) -> int:
         """A CPU wants a step's activations to stay in cache; a GPU wants few, large steps.
@@ -148,10 +143,9 @@ class Imagination:
 class MixedRows:
     """A source of batches that are part logged and part imagined by the current policy."""
 
-    def __init__(self, imagination: Imagination, population: Population[RolloutConfig], rewards: RewardRange) -> None:
+    def __init__(self, imagination: Imagination, population: Population[RolloutConfig]) -> None:
         self.imagination, self.logged, self.config = imagination, imagination.logged, population.config
         self.real_rows = [int(each.real_share * self.logged.batch_size) for each in population.configs]
-        self.bonus = torch.tensor([[each.bonus(rewards)] for each in population.configs], device=imagination.device)
         width = Transitions.width(imagination.space)
         shape = self.config.rounds_kept, math.ceil(self.config.rollout_rows / imagination.width), imagination.width
         self.imagined = torch.zeros(len(self.real_rows), *shape, width, device=imagination.device)
@@ -175,7 +169,6 @@ class MixedRows:
             picks = torch.randint(len(imagined), (count, size - real), generator=stream, device=imagined.device)
             batches[:, member, :real] = self.logged.table(self.logged.pick(member, stream, count, real))
             batches[:, member, real:] = gather(imagined, picks)
-        Transitions.unpack(batches, self.imagination.space).penalties.sub_(self.bonus)
         return batches
 
     def report(self, board: Board, step: int, members: Sequence[int]) -> None:

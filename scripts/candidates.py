@@ -18,8 +18,8 @@ def candidates_for(data: Dataset, steps: int | None) -> dict[str, dict[str, Any]
     sweeps: dict[str, dict[str, list[float]]] = {
         CLONE: {},
         **baseline,
-        "morel": {"threshold": [1, 2]},
-        "mopo": {"penalty": [0.5, 1, 2], "cloning": [0.01, 0.05]},
+        "morel": {"discount": [0.99, 0.997]},
+        "mopo": {"penalty": [0.7, 1.5, 3], "cloning": [0.01, 0.04]},
     }
     settings = {"steps": steps or whole_blocks(np.clip(2 * len(data), 4_000, 20_000)), "width": 128}
     return {method: {"settings": settings, "sweep": sweep} for method, sweep in sweeps.items()}

@@ -17,8 +17,8 @@ from leadline.scripts.train import train
 
 ENV, ROWS = "InvertedPendulum-v5", 20_000
 # Small networks and short runs, which are enough for this task.
-ENSEMBLE: dict[str, Any] = {"width": 64, "depth": 3, "members": 5, "elites": 4, "steps": 4000, "rate": 4e-3}
-POLICY: dict[str, Any] = {"width": 128, "batch_size": 128, "steps": 6000}
+ENSEMBLE: dict[str, Any] = {"width": 64, "depth": 3, "members": 5, "elites": 4, "steps": 4000}
+POLICY: dict[str, Any] = {"batch_size": 128, "steps": 6000}
 
 
 def demo(out: str | Path | None = None, seed: int = 0, device: str | None = None) -> dict[str, Run]:

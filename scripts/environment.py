@@ -11,7 +11,7 @@ from leadline.planners.environment import LearnedEnv, LearnedVectorEnv
 from leadline.scripts.execute import split_options
 from leadline.scripts.loading import RunPath, reusable_dynamics
 
-SETTINGS = ("form", "uncertainty", "penalty", "floor", "threshold", "quantile", "margin", "discount")
+SETTINGS = ("form", "uncertainty", "penalty", "allowance", "floor", "threshold", "quantile", "margin", "discount")
 
 
 def learned_env(

@@ -99,7 +99,7 @@ class PolicyJob:
         if isinstance(self.config, A2CConfig):
             source = SegmentRows(logged, self._behaviour().to(device), population, imagination)
         elif imagination is not None:
-            source = MixedRows(imagination, population, self.rewards)
+            source = MixedRows(imagination, population)
         return Trainer(learner, source, population.seeds, population.config.steps, self.runtime)
 
     def _model(self, logged: LoggedRows, learner: PolicyLearner[Any], ensemble: Ensemble) -> Imagination | None:

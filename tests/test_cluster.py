@@ -13,7 +13,7 @@ from tests.helpers import ORACLE, TINY, curve, slider_arrays, slider_data
 
 # Two nodes with a core each. Once a share has a checkpoint, the worker node is killed, with whatever runs on it.
 ON_TWO_NODES = """if True:
-    import sys, threading, time
+    import os, sys, threading, time
     from pathlib import Path
     import leadline
     from leadline.scripts.cluster import kept_to_this_machine
@@ -28,6 +28,7 @@ ON_TWO_NODES = """if True:
         cluster.remove_node(worker, allow_graceful=False)
         print("unfinished:", 2 - len(list(Path("run").glob("shares/*/summary.json"))))
 
+    os.environ["RAY_worker_niceness"] = "0"  # Or other tests would starve them.
     with kept_to_this_machine():
         import ray
         from ray.cluster_utils import Cluster

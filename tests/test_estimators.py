@@ -31,7 +31,7 @@ def problem(episodes, seed=0, policy=POLICY):
 class Counted:
     """Stands in for a judge: count-based models, of which the last is the central one."""
 
-    threshold = 5
+    threshold = 1
 
     def __init__(self, models, unknown_state=None):
         self.elites, self.unknown_state = len(models) - 1, unknown_state
@@ -166,3 +166,5 @@ def test_verdicts(first, second, episodes, expected):
     estimates = {str(index): Estimate(Interval(x, x - 1, x + 1)) for index, x in enumerate((first, second))}
     estimates["wild"] = Estimate(Interval(99, 98, 100), no_vote="it did not converge")
     assert verdict(estimates, Interval(10, 9, 11), episodes)[0] == expected
+    estimates["0"] = replace(estimates["0"], decides=False)
+    assert verdict(estimates, Interval(10, 9, 11), episodes)[0] == "cannot tell"

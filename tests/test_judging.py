@@ -15,11 +15,13 @@ from tests.helpers import ORACLE, TINY, TINY_ENSEMBLE, Slider, slider_arrays, sl
 
 
 class Pusher:
+    """Pushes the slider to 0.4 away from the middle."""
+
     def __init__(self, gain):
         self.gain = gain
 
     def act(self, observations):
-        return 5 + np.clip(-self.gain * observations[:, :1], -3, 3)
+        return 5 + np.clip(self.gain * (0.4 * np.sign(observations[:, :1]) - observations[:, :1]), -3, 3)
 
 
 class Contrary(Slider):
@@ -60,13 +62,12 @@ def auto(folder, data=None, **options):
     return leadline.auto(data or slider_data(), folder, **{"steps": 400, "minutes": 3, "device": "cpu"} | options)
 
 
-def test_a_users_own_policies_are_judged_near_their_true_returns(monkeypatch):
-    """Pushing at full strength from 0.5 to 1 away costs 0.63 on average, and pushing outwards 14.4."""
-    monkeypatch.setattr(evaluate, "JUDGE", evaluate.JUDGE.changed({"steps": 2000}))
+def test_a_users_own_policies_are_judged_near_their_true_returns():
+    """From 0.5 to 1 away, pushing in costs 4.09 on average, staying 7.5, and pushing out 14.4."""
     judged = leadline.evaluate([Pusher(10), Pusher(-100), Pusher(0)], data=slider_data(2000), device="cpu")
     good, bad, still = judged["members"]
     assert (good["verdict"], still["verdict"]) == ("better", "cannot tell") and bad["verdict"] != "better"
-    assert [good["estimate"], still["estimate"]] == pytest.approx([-0.63, -7.5], abs=0.7)
+    assert [good["estimate"], still["estimate"]] == pytest.approx([-4.09, -7.5], abs=0.3)
     assert bad["estimates"]["rollouts"]["estimate"] == pytest.approx(-14.4, abs=1.5)
     assert judged["logs"]["estimate"] == pytest.approx(slider_data(2000).returns.mean())
     assert "fitted logging policy" in judged["notes"][0]

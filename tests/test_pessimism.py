@@ -34,6 +34,7 @@ def test_the_penalty_on_values_worked_by_hand():
     plain = step([1.0, 1.0, 1.0, -9.0], [0.0, 2.0, 40.0, 2.0])
     assert targets(Penalty(0)(plain), 10.0) == targets(plain, 10.0) == [6, 6, 6, -4]
     assert targets(Penalty(0.5)(plain), 10.0) == [6, 5, -14, -5]
+    assert targets(Penalty(0.5, allowance=1)(plain), 10.0) == [6, 5.5, -13.5, -4.5]
     assert targets(Penalty(0.5, floor=0)(plain), 10.0) == [6, 5, 0, -4]
 
 
