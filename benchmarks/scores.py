@@ -3,23 +3,35 @@
     python benchmarks/scores.py hopper.hdf5=Hopper-v5 walker2d-medium-v2 --methods mopo morel bc --out runs/scores
 
 A dataset is DATA=ENV, or a D4RL name or Minari id alone, which brings its own environment. Run the same command again
-to continue after an interruption. Each dataset's ensemble is trained once. TensorBoard on --out shows the curves.
+to continue after an interruption. Each dataset's ensemble is trained once. The curves are in report.html in --out.
 """
 
 import argparse
 import json
+import re
 import sys
 from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 
 import leadline
+from leadline.engine.run_folder import RunFolder
+from leadline.engine.runtime import choose_device
+from leadline.scripts.cluster import pool_at
 from leadline.scripts.methods import config_class
 from leadline.scripts.results import spread
 
 
-def finished(folder: Path, start):
-    return leadline.resume(folder) if (folder / "config.json").exists() else start(out=folder)
+def finish(folder: Path, name: str, start, datasets) -> None:
+    if not RunFolder(folder).started:
+        start(datasets[name], out=folder)
+    elif not RunFolder(folder).finished:
+        leadline.resume(folder, datasets[name])
+
+
+def as_text(name: str) -> str:
+    """In Markdown, and when pasted into a spreadsheet, a name stays a name."""
+    return re.sub(r"[^\w .-]|^[- ]", lambda found: f"&#{ord(found[0])};", re.sub(r"^\s*[-=+@]", "\u200b\\g<0>", name))
 
 
 def main() -> None:
@@ -30,30 +42,42 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--preset", default="default", choices=["default", "paper"])
     parser.add_argument("--options", type=json.loads, default={}, help='more for leadline.train: {"steps": 10000}')
+    parser.add_argument("--ray", help="a Ray cluster's address, or local: each method on each dataset is one task")
     args = parser.parse_args()
     # Other options get other folders, so that a finished run is never mistaken for the one asked for.
     variant = ",".join([f"seeds={args.seeds}", *(f"{name}={value}" for name, value in sorted(args.options.items()))])
 
-    print("| Dataset | The data | " + " | ".join(f"`{method}`" for method in args.methods) + " |")
-    print("|---" * (2 + len(args.methods)) + "|")
+    datasets, rows, ensembles, runs = {}, [], {}, []
     for argument in args.datasets:
-        source, _, env = argument.partition("=")
-        data = leadline.load_dataset(source)
+        source, env = (argument, "") if Path(argument).exists() or "=" not in argument else argument.rsplit("=", 1)
+        data = datasets[source] = leadline.load_dataset(source)
         env, name = env or data.env, Path(source).stem if Path(source).exists() else source
         if env is None:
             raise SystemExit(f"{source} names no environment. Give it as {source}=ENV.")
+        folder = args.out / f"{Path(name).name}-{data.fingerprint[:8]}" / args.preset
+        rows.append((name, data, env, folder / env / variant))
+        for method in args.methods:
+            options = {"env": env, "seeds": args.seeds, "preset": args.preset, **args.options}
+            if config_class(method)().model_based:
+                options["dynamics"], start = folder / "dynamics", partial(leadline.train_dynamics, preset=args.preset)
+                ensembles[folder] = partial(finish, folder / "dynamics", source, start)
+            runs.append(partial(finish, rows[-1][-1] / method, source, partial(leadline.train, method, **options)))
+
+    with redirect_stdout(sys.stderr), pool_at(args.ray, choose_device(args.options.get("device"))) as (pool, _):
+        pool(datasets, list(ensembles.values()))
+        pool(datasets, runs)
+        leadline.report(args.out)
+
+    print("| Dataset | The data | " + " | ".join(f"`{method}`" for method in args.methods) + " |")
+    print("|---" * (2 + len(args.methods)) + "|")
+    for name, data, env, folder in rows:
         low, high = data.reference_for(env) or (0, 100)  # With no reference, the score is the return itself.
-        folder, cells = args.out / f"{Path(name).name}-{data.fingerprint[:8]}" / args.preset, []
-        with redirect_stdout(sys.stderr):
-            for method in args.methods:
-                options = {"env": env, "seeds": args.seeds, "preset": args.preset, **args.options}
-                if config_class(method)().model_based:
-                    start = partial(leadline.train_dynamics, data, preset=args.preset)
-                    options["dynamics"] = finished(folder / "dynamics", start)
-                run = finished(folder / env / variant / method, partial(leadline.train, method, data, **options))
-                scores = [100 * (m["return"] - low) / (high - low) for m in run.members if not m["diverged"]]
-                cells.append(spread(scores) + " (some diverged)" * (len(scores) < args.seeds))
-        print(f"| {name} | {100 * (data.returns.mean() - low) / (high - low):.1f} | {' | '.join(cells)} |", flush=True)
+        cells = [as_text(name), f"{100 * (data.returns.mean() - low) / (high - low):.1f}"]
+        for method in args.methods:
+            members = RunFolder(folder / method).read("summary.json")["members"]
+            scores = [100 * (each["return"] - low) / (high - low) for each in members if not each["diverged"]]
+            cells.append(spread(scores) + " (some diverged)" * (len(scores) < args.seeds))
+        print(f"| {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

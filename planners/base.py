@@ -37,7 +37,7 @@ class ModelConfig(CriticConfig):
 @dataclass(frozen=True)
 class PenaltyConfig(ModelConfig):
     penalty: Weight = 1.0
-    """What each held-out mean of uncertainty costs, in typical rewards."""
+    """What each held-out mean of uncertainty costs, in typical rewards. Unstandardised: the paper's lambda."""
     allowance: Weight = 0.0
     """The uncertainty that costs nothing, as a multiple of its held-out mean."""
     floor: bool = True

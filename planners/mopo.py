@@ -18,15 +18,13 @@ from leadline.planners.mbpo import MBPOConfig
 class MOPOConfig(MBPOConfig, PenaltyConfig):
     uncertainty: Measure = "epistemic"
     """The measure that drives pessimism."""
-    penalty: Weight = 1.5
-    """What each held-out mean of uncertainty costs, in typical rewards. Unstandardised: the paper's lambda."""
     allowance: Weight = 0.6
     """The uncertainty that costs nothing, as a multiple of its held-out mean."""
     discount: Discount = 0.997
     """How much a reward one step later is worth."""
-    cloning: Weight = 0.02
+    cloning: Weight = 0.03
     """The pull towards logged actions, relative to mean |Q|. It weakens where the logs try actions widely."""
 
     PAPER: ClassVar[Mapping[str, Any]] = {
-        **MBPOConfig.PAPER, "uncertainty": "max-std", "penalty": 1, "allowance": 0, "discount": 0.99, "floor": False,
+        **MBPOConfig.PAPER, "uncertainty": "max-std", "allowance": 0, "discount": 0.99, "floor": False,
     }  # fmt: skip

@@ -19,7 +19,7 @@ def candidates_for(data: Dataset, steps: int | None) -> dict[str, dict[str, Any]
         CLONE: {},
         **baseline,
         "morel": {"discount": [0.99, 0.997]},
-        "mopo": {"penalty": [0.7, 1.5, 3], "cloning": [0.01, 0.04]},
+        "mopo": {"penalty": [0.5, 1, 2], "cloning": [0.02, 0.06]},
     }
     settings = {"steps": steps or whole_blocks(np.clip(2 * len(data), 4_000, 20_000)), "width": 128}
     return {method: {"settings": settings, "sweep": sweep} for method, sweep in sweeps.items()}
