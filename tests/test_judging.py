@@ -62,8 +62,9 @@ def auto(folder, data=None, **options):
     return leadline.auto(data or slider_data(), folder, **{"steps": 400, "minutes": 3, "device": "cpu"} | options)
 
 
-def test_a_users_own_policies_are_judged_near_their_true_returns():
+def test_a_users_own_policies_are_judged_near_their_true_returns(monkeypatch):
     """From 0.5 to 1 away, pushing in costs 4.09 on average, staying 7.5, and pushing out 14.4."""
+    monkeypatch.setattr(evaluate, "JUDGE", evaluate.JUDGE.changed({"steps": 2000}))
     judged = leadline.evaluate([Pusher(10), Pusher(-100), Pusher(0)], data=slider_data(2000), device="cpu")
     good, bad, still = judged["members"]
     assert (good["verdict"], still["verdict"]) == ("better", "cannot tell") and bad["verdict"] != "better"

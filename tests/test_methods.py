@@ -18,7 +18,7 @@ every_variant = pytest.mark.parametrize(("method", "discrete"), VARIANTS)
 def small(method):
     """Settings that suit a tiny task and a short run, among those that the method has."""
     wanted = {"rate": 3e-3, "actor_rate": 3e-3, "critic_rate": 3e-3, "discount": 0.7, "target_rate": 0.05}
-    wanted |= {"vae_width": 16, "rollout_rows": 500, "rollout_every": 100, "segment": 8}
+    wanted |= {"vae_width": 16, "rollout_rows": 500, "rollout_every": 100, "segment": 8, "horizon": 5}
     if method in ("mppi", "cem"):
         wanted |= {"horizon": 3, "candidates": 24}
     if method == "td3-bc":

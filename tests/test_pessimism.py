@@ -85,9 +85,9 @@ def test_a_goal_leaves_the_penalty_whole():
 def test_rollouts_restart_at_the_horizon_and_after_an_ending(method, options, length, slider_models):
     ensemble = leadline.load_dynamics(slider_models[False])
     source = small_trainer(method, ensemble=ensemble, seeds=1, horizon=3, lanes=4, rollout_rows=28, **options).source
-    batch = Transitions.unpack(source.batches(0, 1, [torch.Generator()], [0])[0], source.space)
+    batch = Transitions.unpack(source.batches(0, 1, [torch.Generator()], [0])[0], source.imagination.space)
     assert batch.real.tolist() == [[1] * 16 + [0] * 16]
-    rows = Transitions.unpack(source.imagined[0, 0], source.space)
+    rows = Transitions.unpack(source.imagined[0, 0], source.imagination.space)
     follows_on = (rows.observations[1:] == rows.next_observations[:-1]).all(-1)
     assert follows_on.tolist() == [[number % length != 0] * 4 for number in range(1, 7)]
     assert (rows.terminals == (method == "morel")).all()
