@@ -17,10 +17,15 @@ LONGEST_DEFAULT = 1000
 
 
 def default_horizon(data: Dataset) -> int:
-    """The longest episode that truly ended, or the usual length of those that were cut short, if that is more."""
+    """The longest episode that truly ended, or the usual length of those that were cut short, if that is more.
+
+    If no time limit shows, it is twice the longest, so that lasting longer than the logs ever did can count.
+    """
     lengths, ended = data.lengths, data.terminals[data.ends]
     cut = lengths[~ended]
-    usual = np.quantile(cut, 0.5, weights=cut, method="inverted_cdf") if len(cut) else 1
+    if cut.max(initial=0) < lengths.max():
+        return int(min(LONGEST_DEFAULT, 2 * lengths.max()))
+    usual = np.quantile(cut, 0.5, weights=cut, method="inverted_cdf")
     return int(min(LONGEST_DEFAULT, lengths[ended].max(initial=usual)))
 
 

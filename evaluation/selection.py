@@ -53,11 +53,13 @@ class Cull(Monitor):
 
 
 def pick(members: Sequence[Mapping[str, Any]], clone: int) -> tuple[int, str]:
-    """The position of the pick among judged members, and a sentence that says why."""
+    """The position of the pick, and a sentence that says why. The highest estimate is often a fluke, so the bottom
+    of the interval decides.
+    """
     better = [index for index, each in enumerate(members) if each["verdict"] == "better" and not each["diverged"]]
     if not better:
         return clone, "No candidate is credibly better than the logs, so the pick is the clone of the logging policy."
-    best = better[int(np.argmax([members[index]["estimate"] for index in better]))]
+    best = better[int(np.argmax([members[index]["interval"][0] for index in better]))]
     return best, (
         f"The pick is {label_of(members[best])}, with an estimated return of {figure(members[best]['estimate'])}. "
         f"{len(better)} of the {len(members)} candidates are credibly better than the logs."

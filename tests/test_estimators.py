@@ -149,7 +149,7 @@ def test_episodes_that_were_cut_short_do_not_bias_the_logs_return():
     terminals[lengths.cumsum() - 1], timeouts[lengths.cumsum() - 1] = ended, 1 - ended
     ones = np.ones(lengths.sum())
     episodes = Episodes.of(leadline.Dataset(ones.cumsum(), ones, ones, terminals, timeouts))
-    assert (episodes.horizon, len(episodes), episodes.logged.value) == (4, 60, pytest.approx(2.5))
+    assert (episodes.horizon, len(episodes), episodes.logged.value) == (8, 60, pytest.approx(2.5))
 
 
 @pytest.mark.parametrize(
