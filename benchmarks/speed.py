@@ -161,6 +161,7 @@ class Benchmark:
     def latency(self) -> None:
         heading("Latency", "median")
         row("policy.act on one row", f"{1e6 / in_turns(self.ours('act'))[0].median():.0f} microseconds")
+        row("mppi, for each action", f"{1e3 / in_turns(self.ours('plan'))[0].median():.1f} ms")
         seconds = []
         for _ in range(TURNS):
             began = time.time()

@@ -21,7 +21,7 @@ from leadline.scripts.policy_job import PolicyJob
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", help="dynamics, rollouts, act, or a method")
+    parser.add_argument("job", help="dynamics, rollouts, act, plan, or a method")
     parser.add_argument("--members", type=int, default=1)
     parser.add_argument("--steps", type=int, default=1000, help="updates per timed call")
     parser.add_argument("--rows", type=int, default=1_000_000)
@@ -39,6 +39,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         if args.job == "act":
             return time_act(Path(scratch))
+        if args.job == "plan":
+            return time_plan(Path(scratch), runtime.device)
         if args.job == "dynamics":
             job = EnsembleJob(data, EnsembleConfig.preset(args.preset).changed(args.settings), 0, runtime)
             trainer = job.trainer(*job.scales(), np.arange(len(data)))
@@ -46,7 +48,7 @@ def main() -> None:
 
         method = "mopo" if args.job == "rollouts" else args.job
         config = config_class(method).preset(args.preset).changed(args.settings)
-        ensemble = untrained_ensemble(Path(scratch)) if config.model_based else None
+        ensemble = untrained_ensemble(Path(scratch), args.preset) if config.model_based else None
         trainer = PolicyJob(method, data, data.schema, plan(config, 0, args.members, {}), runtime, ensemble).trainer()
         board, members = Board(Path(scratch), list(map(str, range(args.members))), 0), trainer.running
 
@@ -66,10 +68,11 @@ def main() -> None:
         board.close()
 
 
-def untrained_ensemble(scratch: Path):
+def untrained_ensemble(scratch: Path, preset: str):
     with redirect_stdout(None):
         data = leadline.Dataset(**random_arrays(1000))
-        return leadline.load_dynamics(leadline.train_dynamics(data, scratch / "model", steps=1, device="cpu"))
+        run = leadline.train_dynamics(data, scratch / "model", preset=preset, steps=1, device="cpu", figures=False)
+    return leadline.load_dynamics(run)
 
 
 def time_act(scratch: Path) -> None:
@@ -77,6 +80,14 @@ def time_act(scratch: Path) -> None:
     with redirect_stdout(None):
         policy = leadline.load_policy(leadline.train("sac", data, scratch / "run", steps=1, device="cpu"))
     serve(lambda: [policy.act(row) for row in data.observations], len(data))
+
+
+def time_plan(scratch: Path, device: str) -> None:
+    data = leadline.Dataset(**random_arrays(1000))
+    with redirect_stdout(None):
+        run = leadline.train("mppi", data, scratch / "run", steps=1, dynamics_steps=1, device="cpu")
+    controller = leadline.load_policy(run).on(device).controller()
+    serve(lambda: [controller.act(row) for row in data.observations[:200]], 200)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from leadline.errors import InputError
 from leadline.evaluation.statistics import Interval, weighted_mean
 from leadline.policies.support import MARGIN
 
-LONGEST_DEFAULT = 1000
+LONGEST_DEFAULT, LEAST_EPISODES = 1000, 5
 
 
 def default_horizon(data: Dataset) -> int:
@@ -43,11 +43,11 @@ class Episodes:
 
     @classmethod
     def of(cls, data: Dataset, horizon: int | None = None, discount: float = 1.0) -> Self:
-        """By default, episodes longer than the horizon are cut into several. Given one, only their starts count."""
+        """Longer episodes are cut into several. Given a horizon and enough episodes, only their starts count."""
         if (horizon is not None and horizon < 1) or not 0 < discount <= 1:
             raise InputError(f"horizon must be at least 1 and discount above 0 and at most 1: {horizon}, {discount}.")
-        if horizon is None:
-            horizon = default_horizon(data)
+        if horizon is None or len(data.starts) < LEAST_EPISODES:
+            horizon = horizon or default_horizon(data)
             starts = starts_of(data.ends | (ages(data.ends) % horizon == horizon - 1))
             lengths = np.diff(starts, append=len(data))
         else:

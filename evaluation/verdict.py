@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from leadline.evaluation.logs import LEAST_EPISODES
 from leadline.evaluation.statistics import Interval
 
 Verdict = Literal["better", "worse", "cannot tell"]
-LEAST_EPISODES = 5
 
 
 @dataclass(frozen=True)

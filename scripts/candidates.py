@@ -9,7 +9,7 @@ from leadline.engine.loop import whole_blocks
 
 CLONE = "bc"
 # The relative time that each part needs, in the order in which they run.
-EFFORT = {"dynamics": 7, "judge": 5, CLONE: 1, "iql": 4, "cql": 4, "morel": 7, "mopo": 20, "verdicts": 3}
+EFFORT = {"dynamics": 7, "judge": 5, CLONE: 2, "iql": 4, "cql": 4, "morel": 7, "mopo": 20, "verdicts": 3}
 
 
 def candidates_for(data: Dataset, steps: int | None) -> dict[str, dict[str, Any]]:
@@ -21,5 +21,9 @@ def candidates_for(data: Dataset, steps: int | None) -> dict[str, dict[str, Any]
         "morel": {"discount": [0.99, 0.997]},
         "mopo": {"penalty": [0.5, 1, 2], "cloning": [0.02, 0.06]},
     }
-    settings = {"steps": steps or whole_blocks(np.clip(2 * len(data), 4_000, 20_000)), "width": 128}
-    return {method: {"settings": settings, "sweep": sweep} for method, sweep in sweeps.items()}
+    steps = steps or whole_blocks(np.clip(2 * len(data), 4_000, 20_000))
+    # The clone is what is picked when in doubt, so it keeps its full size.
+    return {
+        method: {"settings": {"steps": steps} | ({} if method == CLONE else {"width": 128}), "sweep": sweep}
+        for method, sweep in sweeps.items()
+    }

@@ -6,11 +6,12 @@ import shlex
 import sys
 from pathlib import Path
 
-from leadline.scripts import demo
+from leadline.scripts import demo, evaluate
 from leadline.scripts.cli import main
 
 ROOT = Path(__file__).parents[1]
 SHORTER = {"train": "--steps 50 --dynamics-steps 50 --episodes 1", "collect": "--rows 1000"}
+SHORTER["auto"] = "--steps 50"
 
 
 def test_the_examples_run(tmp_path, monkeypatch, capsys):
@@ -18,7 +19,11 @@ def test_the_examples_run(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(demo, "ROWS", 1000)
     monkeypatch.setitem(demo.ENSEMBLE, "steps", 50)
     monkeypatch.setitem(demo.POLICY, "steps", 50)
-    pages = [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in ("data", "model", "runs"))]
+    monkeypatch.setattr(evaluate, "JUDGE", evaluate.JUDGE.changed({"steps": 50}))
+    pages = [
+        ROOT / "README.md",
+        *(ROOT / "docs" / f"{name}.md" for name in ("data", "model", "planning", "judging", "runs")),
+    ]
     for language, block in re.findall(r"```(sh|python)\n(.*?)```", "".join(p.read_text("utf-8") for p in pages), re.S):
         if language == "python":
             exec(block.replace("seeds=3", "seeds=3, steps=50, dynamics_steps=50"), {})
@@ -29,5 +34,7 @@ def test_the_examples_run(tmp_path, monkeypatch, capsys):
             elif program == "python":
                 monkeypatch.setattr(sys, "argv", arguments)
                 runpy.run_path(str(ROOT / arguments[0]))
-    assert all(Path(name).exists() for name in ("runs/demo/morel/summary.json", "runs/heater", "policy.onnx"))
+    assert all(
+        Path(name).exists() for name in ("runs/demo/morel/summary.json", "runs/heater", "policy.onnx", "report.html")
+    )
     assert "the data" in capsys.readouterr().out

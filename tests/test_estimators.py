@@ -168,3 +168,9 @@ def test_verdicts(first, second, episodes, expected):
     assert verdict(estimates, Interval(10, 9, 11), episodes)[0] == expected
     estimates["0"] = replace(estimates["0"], decides=False)
     assert verdict(estimates, Interval(10, 9, 11), episodes)[0] == "cannot tell"
+
+
+def test_one_long_log_is_cut_into_episodes_of_the_horizon():
+    rewards = np.arange(105.0)
+    episodes = Episodes.of(leadline.Dataset(rewards, rewards, rewards), horizon=50)
+    assert episodes.returns.tolist() == [sum(range(50)), sum(range(50, 100))]
