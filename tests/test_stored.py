@@ -12,15 +12,15 @@ from leadline.dynamics.likelihood import EnsembleConfig
 from leadline.planners.mopo import MOPOConfig
 
 STORED = Path(__file__).parent / "stored" / "format-1"
+X = np.arange(120) % 13 / 4 - 1.5
+DATA = leadline.Dataset(np.c_[X, X * X], np.arange(120) % 7 / 2, -np.abs(X))
 
 
 def test_an_interrupted_run_of_format_1_acts_predicts_and_resumes(tmp_path):
     run = shutil.copytree(STORED, tmp_path / "run")
     assert leadline.load_policy(run).act([0.5, 0.25]) == pytest.approx([1.50367], abs=1e-4)
     assert leadline.load_dynamics(run).predict([0.5, 0.25], [1]).rewards == pytest.approx(-0.81986, abs=1e-4)
-    x = np.arange(120) % 13 / 4 - 1.5
-    data = leadline.Dataset(np.c_[x, x * x], np.arange(120) % 7 / 2, -np.abs(x))
-    assert leadline.resume(run, data).members[0]["steps"] == 250
+    assert leadline.resume(run, DATA).members[0]["steps"] == 250
 
 
 def test_settings_that_format_1_lacked_keep_its_runs_as_they_were():
@@ -28,3 +28,11 @@ def test_settings_that_format_1_lacked_keep_its_runs_as_they_were():
     assert MOPOConfig.stored(record["settings"]).allowance == 0 < MOPOConfig().allowance
     ensemble = EnsembleConfig.stored({"width": 200})
     assert (ensemble.memory, ensemble.beta) == (0, 0)
+
+
+def test_runs_of_format_2_plan_act_predict_and_resume(tmp_path):
+    runs = shutil.copytree(STORED.with_name("format-2"), tmp_path / "runs")
+    assert leadline.load_policy(runs / "mppi").act([0.5, 0.25]) == pytest.approx([1.27671], abs=1e-3)
+    assert leadline.load_policy(runs / "mopo").act([0.5, 0.25]) == pytest.approx([1.47320], abs=1e-4)
+    assert leadline.load_dynamics(runs / "mopo").predict([0.5, 0.25], [1]).rewards == pytest.approx(-0.40843, abs=1e-4)
+    assert leadline.resume(runs / "mopo", DATA).members[0]["steps"] == 250
