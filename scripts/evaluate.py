@@ -96,10 +96,8 @@ def evaluate(
         findings.append([each for part in policy_runs(folder.path) for each in _played(part, env, episodes, seed)])
     if data is not None:
         data = checked_data(data, options)
-        targets, logs = (
-            [Target(policy, data.schema, sample) for policy in policies],
-            Episodes.of(data, horizon, discount),
-        )
+        targets = [Target(policy, data.schema, sample) for policy in policies]
+        logs = Episodes.of(data, horizon, discount)
         for target in targets:  # A policy that cannot act is refused before the judge is trained.
             target.actions(data.observations[:2], np.random.default_rng(0))
         result |= judge_policies(targets, logs, _judge(folder, data, judge, seed, device), seed)

@@ -1,5 +1,8 @@
 import re
+import runpy
+from html import unescape
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -50,3 +53,10 @@ def test_one_page_holds_the_figures_and_the_comparison_and_names_stay_text(tmp_p
     assert any(cell.startswith(f"{np.mean([each['return'] for each in clone.members]):.4g} (") for cell in cells)
     with pytest.raises(leadline.InputError, match="never overwritten"):
         leadline.report(morel, out=tmp_path / "report.html")
+
+
+@pytest.mark.parametrize("name", [*HOSTILE, "-1+1", "a|b"])
+def test_a_datasets_name_stays_text_in_the_table_of_scores(name):
+    written = runpy.run_path(Path(__file__).parents[1] / "benchmarks" / "scores.py")["as_text"](name)
+    assert not set(written) & set("<>|$") and unescape(written).lstrip("\u200b") == name
+    assert not unescape(written).startswith(("=", "-"))
