@@ -94,7 +94,7 @@ class FiniteMDP:
         counts = np.ones_like(self.rewards) if self.counts is None else self.counts
         q = np.where((counts > 0) | ~counts.any(1, keepdims=True), self.q(values), -np.inf)
         top = q.max(1, keepdims=True)
-        return np.eye(q.shape[1]).take(np.where(q >= top - TOLERANCE * np.abs(top), counts, -1).argmax(1), 0)
+        return np.asarray(np.eye(q.shape[1])[np.where(q >= top - TOLERANCE * np.abs(top), counts, -1).argmax(1)])
 
     def evaluate(self, policy: Array) -> Array:
         """Each state's value under a policy, by solving Bellman's equations."""
