@@ -13,7 +13,7 @@ from leadline.errors import InputError
 from leadline.evaluation.statistics import Interval, weighted_mean
 from leadline.policies.support import MARGIN
 
-LONGEST_DEFAULT, LEAST_EPISODES = 1000, 5
+LONGEST_DEFAULT, SHORTEST_PIECE, LEAST_EPISODES = 1000, 200, 5
 
 
 def default_horizon(data: Dataset) -> int:
@@ -26,7 +26,10 @@ def default_horizon(data: Dataset) -> int:
     if cut.max(initial=0) < lengths.max():
         return int(min(LONGEST_DEFAULT, 2 * lengths.max()))
     usual = np.quantile(cut, 0.5, weights=cut, method="inverted_cdf")
-    return int(min(LONGEST_DEFAULT, lengths[ended].max(initial=usual)))
+    whole = int(min(LONGEST_DEFAULT, lengths[ended].max(initial=usual)))
+    # A plant that never ends has no natural horizon, so a few long runs may be cut into enough pieces for a verdict.
+    shorter = [] if ended.any() else [steps for steps in (whole // 2, whole // 4) if steps >= SHORTEST_PIECE]
+    return next((steps for steps in (whole, *shorter) if (lengths // steps).sum() >= LEAST_EPISODES), whole)
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,8 @@ def verdict(estimates: Mapping[str, Estimate], logs: Interval, episodes: int) ->
     """One voter's interval for the gap to the logs must exclude 0, and none may put the gap on the other side."""
     if episodes < LEAST_EPISODES:
         return "cannot tell", (
-            f"Knowing the logs' own return takes {LEAST_EPISODES} whole episodes or more, and they hold {episodes}."
+            f"Knowing the logs' own return takes {LEAST_EPISODES} whole episodes or more, and they hold {episodes}. "
+            "A shorter --horizon may give more."
         )
     voters = {name: each.interval for name, each in estimates.items() if each.no_vote is None}
     above = [name for name, each in voters.items() if estimates[name].decides and _exceeds(each, logs)]

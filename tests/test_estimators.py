@@ -174,3 +174,8 @@ def test_one_long_log_is_cut_into_episodes_of_the_horizon():
     rewards = np.arange(105.0)
     episodes = Episodes.of(leadline.Dataset(rewards, rewards, rewards), horizon=50)
     assert episodes.returns.tolist() == [sum(range(50)), sum(range(50, 100))]
+
+
+@pytest.mark.parametrize(("rows", "horizon"), [(599, 599), (1500, 250), (3000, 500), (5000, 1000)])
+def test_a_plants_log_gets_a_horizon_that_allows_a_verdict_if_it_is_long_enough(rows, horizon):
+    assert Episodes.of(leadline.Dataset(*[np.arange(float(rows))] * 3)).horizon == horizon
