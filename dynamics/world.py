@@ -10,7 +10,7 @@ from torch import Tensor
 from leadline.data.scaling import Affine, Scaling
 from leadline.data.schema import Array
 from leadline.dynamics.ensemble import Ensemble
-from leadline.dynamics.mdp import LearnedMDP, Step, TerminationRule, ran_away
+from leadline.dynamics.mdp import LearnedMDP, Step, ran_away
 from leadline.dynamics.network import Prediction
 from leadline.dynamics.uncertainty import Measure
 from leadline.engine.noise import FreshNoise
@@ -40,11 +40,10 @@ class World:
         ensemble: Ensemble,
         measure: Measure = "total",
         pessimism: Callable[[Step], Step] | None = None,
-        rule: TerminationRule | None = None,
     ) -> None:
         features = len(ensemble.schema.features)
         self.scaling = Scaling(ensemble.inputs[:features], ensemble.inputs[features:], Affine.identity(1))
-        self.mdp, self.pessimism = LearnedMDP(ensemble, self.scaling, measure, rule=rule), pessimism
+        self.mdp, self.pessimism = LearnedMDP(ensemble, self.scaling, measure), pessimism
         self.schema, self.typical = ensemble.schema, float(ensemble.reference(measure, True).mean())
         self.stretch, self.threshold = torch.tensor(ensemble.stretch).float(), ensemble.threshold(measure)
 
@@ -61,9 +60,8 @@ class World:
         if rng is None:
             step = self.mdp(states, scaled, None)
         else:
-            elite = torch.from_numpy(rng.integers(self.mdp.elites, size=len(actions)) if elites is None else elites)[
-                None
-            ]
+            elites = rng.integers(self.mdp.elites, size=len(actions)) if elites is None else elites
+            elite = torch.from_numpy(elites)[None]
             prediction, ending = self.mdp.predict(states, scaled)
             parts = prediction.mean, prediction.std * self.stretch, torch.sigmoid(ending)
             mean, std, chance = (torch.cat([each, each.mean(1, keepdim=True)], 1) for each in parts)

@@ -71,9 +71,8 @@ def run_loop(
         due = time.monotonic() + CHECKPOINT_SECONDS
         while not trainer.finished:
             running, last_good = trainer.running, trainer.step
-            metrics = trainer.advance(
-                min([trainer.steps - trainer.step, *(each.stretch(stretch) for each in monitors)])
-            )
+            asked = min((monitor.stretch(stretch) for monitor in monitors), default=stretch)
+            metrics = trainer.advance(min(asked, trainer.steps - trainer.step))
             for member in running:
                 if trainer.status[member] == Status.DIVERGED:
                     say(f"{title}: {names[member]} went non-finite. It is stopped and kept as at update {last_good}.")
