@@ -155,7 +155,16 @@ def test_collect_can_learn_online_first(replay, tmp_path):
 
 
 def test_imports_point_one_way():
-    ranks = {"core": 0, "dynamics": 1, "policies": 1, "planners": 2, "evaluation": 3, "scripts": 4}
+    ranks = {
+        "core": 0,
+        "data": 0,
+        "engine": 0,
+        "dynamics": 1,
+        "policies": 1,
+        "planners": 2,
+        "evaluation": 3,
+        "scripts": 4,
+    }
     for folder, rank in ranks.items():
         for path in set((ROOT / folder).rglob("*.py")) - {ROOT / "core/__init__.py", ROOT / "core/__main__.py"}:
             nodes = [n for n in ast.walk(ast.parse(path.read_text())) if isinstance(n, ast.Import | ast.ImportFrom)]

@@ -1,0 +1,1 @@
+"""Runs: their records and folders, and carrying them out."""

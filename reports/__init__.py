@@ -1,0 +1,1 @@
+"""Everything drawn or written for people: figures, pages, tables and wording."""
