@@ -25,6 +25,10 @@ class Schema:
     """Past rows, each an observation and its action, that follow the current observation, newest first."""
     padding: tuple[float, ...] = ()
     """The encoded action that stands in history for rows before an episode began."""
+    levels: tuple[tuple[float, ...], ...] = ()
+    """Empty, or for each action the only values that it can take: none for one that can take any."""
+    max_move: tuple[float, ...] = ()
+    """Empty, or for each action the most that it may change in a step."""
 
     @property
     def discrete(self) -> bool:
@@ -59,5 +63,8 @@ class Schema:
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> Self:
-        frozen: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
-        return cls(**frozen)
+        return cls(**{name: _frozen(value) for name, value in fields.items()})
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
