@@ -17,9 +17,9 @@ from pathlib import Path
 import leadline
 from leadline.engine.run_folder import RunFolder
 from leadline.engine.runtime import choose_device
-from leadline.scripts.cluster import pool_at
-from leadline.scripts.methods import config_class
-from leadline.scripts.results import spread
+from leadline.jobs.cluster import pool_at
+from leadline.jobs.methods import config_class
+from leadline.reports.terminal import spread
 
 
 def finish(folder: Path, name: str, start, datasets) -> None:

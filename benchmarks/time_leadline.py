@@ -10,13 +10,13 @@ import numpy as np
 from timing import random_arrays, serve
 
 import leadline
-from leadline.dynamics.likelihood import EnsembleConfig
-from leadline.dynamics.training import EnsembleJob
+from leadline.dynamics.gaussian.likelihood import EnsembleConfig
+from leadline.dynamics.gaussian.training import EnsembleJob
 from leadline.engine.board import Board
 from leadline.engine.population import plan
 from leadline.engine.runtime import choose_runtime
-from leadline.scripts.methods import config_class
-from leadline.scripts.policy_job import PolicyJob
+from leadline.jobs.methods import config_class
+from leadline.jobs.policy_job import PolicyJob
 
 
 def main() -> None:

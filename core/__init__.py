@@ -7,6 +7,8 @@ if TYPE_CHECKING:
     from leadline.data.dataset import Dataset as Dataset
     from leadline.data.load import load_dataset as load_dataset
     from leadline.errors import InputError as InputError
+    from leadline.jobs.loading import load_dynamics as load_dynamics
+    from leadline.jobs.loading import load_policy as load_policy
     from leadline.scripts.auto import auto as auto
     from leadline.scripts.collect import collect as collect
     from leadline.scripts.demo import demo as demo
@@ -15,8 +17,6 @@ if TYPE_CHECKING:
     from leadline.scripts.evaluate import evaluate as evaluate
     from leadline.scripts.export import export as export
     from leadline.scripts.inspect import inspect as inspect
-    from leadline.scripts.loading import load_dynamics as load_dynamics
-    from leadline.scripts.loading import load_policy as load_policy
     from leadline.scripts.report import report as report
     from leadline.scripts.resume import resume as resume
     from leadline.scripts.train import train as train
@@ -32,8 +32,8 @@ _HOMES = {
     "inspect": "scripts.inspect",
     "learned_env": "scripts.environment",
     "load_dataset": "data.load",
-    "load_dynamics": "scripts.loading",
-    "load_policy": "scripts.loading",
+    "load_dynamics": "jobs.loading",
+    "load_policy": "jobs.loading",
     "report": "scripts.report",
     "resume": "scripts.resume",
     "train": "scripts.train",

@@ -8,8 +8,8 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from leadline.data.scaling import Affine, Scaling
-from leadline.dynamics.ensemble import Ensemble
-from leadline.dynamics.network import Convert, Prediction
+from leadline.dynamics.gaussian.ensemble import Ensemble
+from leadline.dynamics.gaussian.network import Convert, Prediction
 from leadline.dynamics.uncertainty import MEASURES, Measure
 from leadline.engine.noise import Noise
 from leadline.engine.transitions import Transitions

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from leadline.dynamics.network import Prediction
+from leadline.dynamics.gaussian.network import Prediction
 
 Measure = Literal["total", "epistemic", "aleatoric", "disagreement", "max-std", "max-covariance"]
 

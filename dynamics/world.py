@@ -9,9 +9,9 @@ from torch import Tensor
 
 from leadline.data.scaling import Affine, Scaling
 from leadline.data.schema import Array
-from leadline.dynamics.ensemble import Ensemble
+from leadline.dynamics.gaussian.ensemble import Ensemble
+from leadline.dynamics.gaussian.network import Prediction
 from leadline.dynamics.mdp import LearnedMDP, Step, ran_away
-from leadline.dynamics.network import Prediction
 from leadline.dynamics.uncertainty import Measure
 from leadline.engine.noise import FreshNoise
 

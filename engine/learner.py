@@ -24,7 +24,7 @@ class Loss(NamedTuple):
     """The share by which each weight matrix also shrinks in this update: decoupled weight decay."""
 
 
-class Target(NamedTuple):
+class TargetUpdate(NamedTuple):
     """After each update, `follower` moves this fraction of the way to `leader`."""
 
     follower: nn.Module
@@ -40,7 +40,7 @@ class Update:
     """
 
     losses: dict[str, Loss]
-    targets: Sequence[Target] = ()
+    targets: Sequence[TargetUpdate] = ()
     metrics: dict[str, Tensor] = field(default_factory=dict)
 
 

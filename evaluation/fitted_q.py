@@ -13,7 +13,7 @@ from leadline.data.scaling import Affine
 from leadline.data.schema import Array
 from leadline.evaluation.logs import Episodes
 from leadline.evaluation.statistics import Interval, around, effective_size
-from leadline.evaluation.targets import Target
+from leadline.evaluation.targets import TargetPolicy
 
 MOST_ROWS, MOST_FEATURES, MOST_STARTS, MOST_PARTS = 30_000, 384, 2_000, 32
 RIDGE, RUNAWAY = 1e-3, 1e12
@@ -56,7 +56,7 @@ class FittedQ:
         features[:, 0] = 1
         return np.asarray(features)
 
-    def fit(self, target: Target, rng: np.random.Generator) -> Fit:
+    def fit(self, target: TargetPolicy, rng: np.random.Generator) -> Fit:
         data, episodes, horizon = self.data, self.episodes, self.episodes.horizon
         later, first = data.following(self.rows), data.observations[evenly(episodes.starts, MOST_STARTS)]
         following, starts = (self.features(states, target.actions(states, rng)) for states in (later, first))

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from leadline.data.schema import Array
-from leadline.dynamics.ensemble import Ensemble
-from leadline.dynamics.likelihood import EnsembleConfig
+from leadline.dynamics.gaussian.ensemble import Ensemble
+from leadline.dynamics.gaussian.likelihood import EnsembleConfig
 from leadline.dynamics.world import World
 from leadline.engine.noise import derive_seed
 from leadline.evaluation.logs import Episodes
 from leadline.evaluation.statistics import Interval, around
-from leadline.evaluation.targets import Target
+from leadline.evaluation.targets import TargetPolicy
 
 JUDGE = EnsembleConfig(members=5, elites=5, figures=False)
 # Each member plays about this many steps for a policy. As many as in all of them together are played in their mean.
@@ -57,7 +57,7 @@ def judge_seed(seed: int) -> int:
 
 
 def imagine(
-    targets: Sequence[Target], episodes: Episodes, judge: Ensemble, effort: float = 1, seed: int = 0
+    targets: Sequence[TargetPolicy], episodes: Episodes, judge: Ensemble, effort: float = 1, seed: int = 0
 ) -> list[Imagined]:
     """The estimate is from the members' mean, and its error is how far single members differ about it."""
     rollouts = effort * np.clip(STEPS / episodes.horizon, 8, MOST_ROLLOUTS)
@@ -78,7 +78,9 @@ def interval(returns: Array, members: Array) -> Interval:
     return around(central.mean(), np.sqrt(each.var(ddof=1) + central.var(ddof=1) / len(central)), len(each) - 1)
 
 
-def _play(targets: Sequence[Target], episodes: Episodes, world: World, members: list[Array], seed: int) -> list[Array]:
+def _play(
+    targets: Sequence[TargetPolicy], episodes: Episodes, world: World, members: list[Array], seed: int
+) -> list[Array]:
     """For each target, each rollout's plain, worst and best return, and whether it stayed known.
 
     An ending is not drawn: what follows is weighted by the chance that there was none.

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from leadline.dynamics.ensemble import Ensemble
+from leadline.dynamics.gaussian.ensemble import Ensemble
 from leadline.engine.runtime import Runtime
 from leadline.evaluation.fitted_q import FittedQ
 from leadline.evaluation.imagined import Imagined, imagine
 from leadline.evaluation.importance import Weights
 from leadline.evaluation.logs import Episodes
-from leadline.evaluation.targets import Target
+from leadline.evaluation.targets import TargetPolicy
 from leadline.evaluation.verdict import Estimate, as_json, verdict
 from leadline.policies.behaviour import fit_behaviour
 
@@ -37,7 +37,7 @@ class FromLogs:
             return data.action_log_probs[rows]
         return fit_behaviour(data, data.schema, Runtime()).log_prob(data.observations[rows], data.actions[rows])
 
-    def __call__(self, target: Target, seed: int = 0) -> dict[str, Estimate]:
+    def __call__(self, target: TargetPolicy, seed: int = 0) -> dict[str, Estimate]:
         episodes, data, rows, rng = self.episodes, self.episodes.data, self.episodes.rows, np.random.default_rng(seed)
         actions = data.actions[rows], target.actions(data.observations[rows], rng)
         fit = self.fitted_q.fit(target, rng)
@@ -78,7 +78,9 @@ def _from_model(found: Imagined) -> dict[str, Estimate]:
     }
 
 
-def judge_policies(targets: Sequence[Target], episodes: Episodes, judge: Ensemble, seed: int = 0) -> dict[str, Any]:
+def judge_policies(
+    targets: Sequence[TargetPolicy], episodes: Episodes, judge: Ensemble, seed: int = 0
+) -> dict[str, Any]:
     """`judge` is an ensemble that no target was trained in. Verdicts ignore the discount of `episodes`."""
     from_logs, members = FromLogs(episodes), []
     for target, found in zip(targets, imagine(targets, episodes, judge, seed=seed), strict=True):

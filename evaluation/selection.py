@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from leadline.console import figure, say
-from leadline.dynamics.ensemble import Ensemble
+from leadline.dynamics.gaussian.ensemble import Ensemble
 from leadline.engine.board import Board
 from leadline.engine.loop import Monitor
 from leadline.engine.trainer import Status, Trainer
 from leadline.evaluation.imagined import imagine
+from leadline.evaluation.labels import label_of
 from leadline.evaluation.logs import Episodes
-from leadline.evaluation.records import label_of
-from leadline.evaluation.targets import Target
+from leadline.evaluation.targets import TargetPolicy
 from leadline.policies.base import PolicyLearner
 from leadline.policies.policy import Policies
 from leadline.policies.support import Support
@@ -41,7 +41,7 @@ class Cull(Monitor):
         scaling = learner.config.scaling(data, data.schema)
         policies = Policies(learner.deployed(), data.schema, scaling, Support.of(data.observations))
         found = imagine(
-            [Target(policies[each], data.schema) for each in running], self.episodes, self.judge, CULL_EFFORT
+            [TargetPolicy(policies[each], data.schema) for each in running], self.episodes, self.judge, CULL_EFFORT
         )
         # A slow starter can still win, so one is hopeless only if even its best case is also no better than the logs.
         bar = min(max(each.pessimistic.low for each in found), self.episodes.logged.value)

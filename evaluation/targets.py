@@ -27,7 +27,7 @@ def _columns(schema: Schema) -> list[str]:
     return schema.features + schema.encoded_actions
 
 
-class Target:
+class TargetPolicy:
     """One policy, judged by what `act` does, or with `sampled` by what `sample` does."""
 
     def __init__(self, policy: Acts, schema: Schema, sampled: bool = False) -> None:

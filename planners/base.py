@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, Protocol, runtime_checkable
 from torch import Tensor, nn
 
 from leadline.data.scaling import Scaling
-from leadline.dynamics.ensemble import QUANTILE, THRESHOLD, Ensemble
+from leadline.dynamics.gaussian.ensemble import QUANTILE, THRESHOLD, Ensemble
 from leadline.dynamics.mdp import NO_FLOOR, LearnedMDP, TerminationRule
 from leadline.dynamics.pessimism import Halt, Penalty, RewardRange
 from leadline.dynamics.uncertainty import Measure

@@ -12,7 +12,7 @@ from gymnasium.vector.utils import batch_space
 from leadline.data.dataset import Dataset
 from leadline.data.inputs import checked_actions
 from leadline.data.schema import Array
-from leadline.dynamics.ensemble import Ensemble
+from leadline.dynamics.gaussian.ensemble import Ensemble
 from leadline.dynamics.mdp import NO_FLOOR
 from leadline.dynamics.pessimism import Penalty, RewardRange
 from leadline.dynamics.world import World

@@ -10,7 +10,7 @@ from torch import Tensor
 from leadline.data import columns
 from leadline.data.relabel import Reward, reward_formula
 from leadline.data.schema import Array
-from leadline.dynamics.ensemble import Ensemble
+from leadline.dynamics.gaussian.ensemble import Ensemble
 from leadline.dynamics.pessimism import RewardRange
 from leadline.engine.options import Compile
 from leadline.engine.runtime import choose_runtime

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import torch
 from torch import nn
 
+from leadline.dynamics.gaussian.network import misfit
 from leadline.dynamics.mdp import LearnedMDP
-from leadline.dynamics.network import misfit
 from leadline.engine.config import Weight
 from leadline.engine.learner import Loss, Update
 from leadline.engine.noise import Noise

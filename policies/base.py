@@ -12,7 +12,7 @@ from leadline.data.dataset import Dataset
 from leadline.data.scaling import Affine, Scaling
 from leadline.data.schema import Array, Schema
 from leadline.engine.config import Config, Discount, Fraction, Size, Weight
-from leadline.engine.learner import Learner, Loss, Target, Update
+from leadline.engine.learner import Learner, Loss, TargetUpdate, Update
 from leadline.engine.transitions import Space
 from leadline.policies.networks import Actor
 
@@ -122,5 +122,5 @@ class PolicyLearner(Learner[PolicyConfigT]):
         **metrics: Tensor,
     ) -> Update:
         """`follow` pairs each target network with its leader. `believed` is the value of the policy's actions."""
-        targets = [Target(follower, leader, self.settings.target_rate) for follower, leader in follow]
+        targets = [TargetUpdate(follower, leader, self.settings.target_rate) for follower, leader in follow]
         return Update(losses, targets, {BELIEVED: believed} | {f"policy/{name}": x for name, x in metrics.items()})

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from leadline.engine.config import Length, Weight
-from leadline.engine.learner import Target, Update, frozen_copy
+from leadline.engine.learner import TargetUpdate, Update, frozen_copy
 from leadline.engine.noise import Noise
 from leadline.engine.transitions import Space, Transitions
 from leadline.policies.base import BELIEVED, ActorCriticConfig, PolicyLearner
@@ -62,6 +62,6 @@ class TD3BC(PolicyLearner[TD3ConfigT]):
         pairs = (self.target, self.critics), (self.target_policy, self.policy)
         return Update(
             {"critic": self.critic_loss(self.critics, critic_loss), "actor": actor._replace(rate=due * actor.rate)},
-            [Target(follower, leader, due * settings.target_rate) for follower, leader in pairs],
+            [TargetUpdate(follower, leader, due * settings.target_rate) for follower, leader in pairs],
             {BELIEVED: q, "policy/distance_to_data": distance},
         )

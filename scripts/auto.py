@@ -5,17 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from leadline.data.dataset import Dataset
-from leadline.dynamics.training import check_learnable
+from leadline.dynamics.gaussian.training import check_learnable
 from leadline.engine.population import check_seeds
 from leadline.engine.run_folder import RunFolder
 from leadline.engine.runtime import choose_device
 from leadline.errors import InputError
 from leadline.evaluation.logs import Episodes
 from leadline.evaluation.simulator import schema_in
-from leadline.scripts.candidates import candidates_for
-from leadline.scripts.contest import hold_contest
-from leadline.scripts.execute import checked_data, data_record, split_options
-from leadline.scripts.results import Run
+from leadline.jobs.candidates import candidates_for
+from leadline.jobs.contest import hold_contest
+from leadline.jobs.execute import checked_data, data_record, split_options
+from leadline.jobs.results import Run
 
 
 def auto(

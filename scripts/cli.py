@@ -10,7 +10,7 @@ from typing import Annotated, Any, NoReturn, get_type_hints
 
 import leadline
 from leadline.errors import InputError, unknown
-from leadline.scripts.methods import METHODS, config_class
+from leadline.jobs.methods import METHODS, config_class
 
 # Each command's function in the package, and what it does.
 COMMANDS = {
@@ -66,7 +66,7 @@ def _dispatch(arguments: list[str]) -> None:
         fixed["method"] = rest.pop(0)
         config: Any = config_class(fixed["method"])
     elif command == "dynamics":
-        from leadline.dynamics.likelihood import EnsembleConfig as config
+        from leadline.dynamics.gaussian.likelihood import EnsembleConfig as config
     else:
         config = None
     function = getattr(leadline, COMMANDS[command][0])

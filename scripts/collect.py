@@ -19,11 +19,11 @@ from leadline.engine.options import Compile
 from leadline.engine.population import check_seeds
 from leadline.engine.runtime import choose_runtime
 from leadline.errors import InputError
-from leadline.evaluation.collection import Row, as_dataset, at_random, following, play
-from leadline.evaluation.online import RANDOM_STEPS, OnlineSAC
 from leadline.evaluation.simulator import check_fits, make_env
-from leadline.scripts.loading import RunPath, load_policy
-from leadline.scripts.methods import learner_class
+from leadline.jobs.collection import Row, as_dataset, at_random, following, play
+from leadline.jobs.loading import RunPath, load_policy
+from leadline.jobs.methods import learner_class
+from leadline.jobs.online import RANDOM_STEPS, OnlineSAC
 
 
 def collect(

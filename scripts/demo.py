@@ -10,9 +10,10 @@ from typing import Any
 from leadline.console import figure, say, show
 from leadline.engine.run_folder import RunFolder
 from leadline.engine.runtime import choose_device
+from leadline.jobs.results import Run
+from leadline.reports.terminal import show_policies
 from leadline.scripts.collect import collect
 from leadline.scripts.dynamics import train_dynamics
-from leadline.scripts.results import Run, show_policies
 from leadline.scripts.train import train
 
 ENV, ROWS = "InvertedPendulum-v5", 20_000

@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from leadline.data.dataset import Dataset
-from leadline.dynamics.likelihood import EnsembleConfig
-from leadline.dynamics.training import check_learnable
+from leadline.dynamics.gaussian.likelihood import EnsembleConfig
+from leadline.dynamics.gaussian.training import check_learnable
 from leadline.engine.options import Compile, Precision, Preset
 from leadline.engine.population import check_seeds
 from leadline.engine.run_folder import RunFolder
-from leadline.scripts.execute import checked_data, data_record, ensemble_record, execute, split_options
-from leadline.scripts.results import Run
+from leadline.jobs.execute import checked_data, data_record, ensemble_record, execute, split_options
+from leadline.jobs.results import Run
 
 
 def train_dynamics(

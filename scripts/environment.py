@@ -6,10 +6,10 @@ from typing import Any
 from leadline.data.dataset import Dataset
 from leadline.data.load import load_dataset
 from leadline.errors import InputError, unknown
+from leadline.jobs.execute import split_options
+from leadline.jobs.loading import RunPath, reusable_dynamics
 from leadline.planners.base import EitherConfig
 from leadline.planners.environment import LearnedEnv, LearnedVectorEnv
-from leadline.scripts.execute import split_options
-from leadline.scripts.loading import RunPath, reusable_dynamics
 
 SETTINGS = ("form", "uncertainty", "penalty", "allowance", "floor", "threshold", "quantile", "margin", "discount")
 

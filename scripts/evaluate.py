@@ -14,18 +14,18 @@ from leadline.console import say, show_json
 from leadline.data import tasks
 from leadline.data.dataset import Dataset
 from leadline.data.relabel import reward_formula
-from leadline.dynamics.ensemble import Ensemble
-from leadline.dynamics.training import check_learnable
+from leadline.dynamics.gaussian.ensemble import Ensemble
+from leadline.dynamics.gaussian.training import check_learnable
 from leadline.engine.run_folder import RunFolder
 from leadline.errors import InputError
 from leadline.evaluation.imagined import JUDGE, judge_seed
 from leadline.evaluation.judging import judge_policies
 from leadline.evaluation.logs import Episodes
 from leadline.evaluation.simulator import simulate
-from leadline.evaluation.targets import Acts, Target
-from leadline.scripts.execute import checked_data, data_record, ensemble_record, finish
-from leadline.scripts.loading import RunPath, load_dynamics, load_policies, policy_runs, reusable_dynamics
-from leadline.scripts.results import show_policies, show_verdicts
+from leadline.evaluation.targets import Acts, TargetPolicy
+from leadline.jobs.execute import checked_data, data_record, ensemble_record, finish
+from leadline.jobs.loading import RunPath, load_dynamics, load_policies, policy_runs, reusable_dynamics
+from leadline.reports.terminal import show_policies, show_verdicts
 
 
 def evaluate(
@@ -96,7 +96,7 @@ def evaluate(
         findings.append([each for part in policy_runs(folder.path) for each in _played(part, env, episodes, seed)])
     if data is not None:
         data = checked_data(data, options)
-        targets = [Target(policy, data.schema, sample) for policy in policies]
+        targets = [TargetPolicy(policy, data.schema, sample) for policy in policies]
         logs = Episodes.of(data, horizon, discount)
         for target in targets:  # A policy that cannot act is refused before the judge is trained.
             target.actions(data.observations[:2], np.random.default_rng(0))

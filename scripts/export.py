@@ -12,8 +12,8 @@ from leadline.console import show
 from leadline.errors import InputError
 from leadline.extras import needs_extra
 from leadline.files import whole_file
+from leadline.jobs.loading import RunPath, load_policy
 from leadline.policies.portable import Portable
-from leadline.scripts.loading import RunPath, load_policy
 
 
 def export(run: RunPath, out: str | Path, member: int | None = None) -> Path:

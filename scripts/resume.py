@@ -7,11 +7,11 @@ from leadline.data.dataset import Dataset
 from leadline.data.load import load_dataset
 from leadline.engine.run_folder import RunFolder
 from leadline.errors import InputError
-from leadline.scripts.cluster import pool_at
-from leadline.scripts.contest import hold_contest
-from leadline.scripts.execute import execute
-from leadline.scripts.loading import RunPath
-from leadline.scripts.results import Run
+from leadline.jobs.cluster import pool_at
+from leadline.jobs.contest import hold_contest
+from leadline.jobs.execute import execute
+from leadline.jobs.loading import RunPath
+from leadline.jobs.results import Run
 
 
 def resume(

@@ -2,27 +2,23 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from leadline.data import tasks
 from leadline.data.dataset import Dataset
-from leadline.dynamics.likelihood import EnsembleConfig
-from leadline.dynamics.training import check_learnable
+from leadline.dynamics.gaussian.likelihood import EnsembleConfig
+from leadline.dynamics.gaussian.training import check_learnable
 from leadline.engine.options import Compile, Precision, Preset
-from leadline.engine.population import Population, plan
+from leadline.engine.population import plan
 from leadline.engine.run_folder import RunFolder
-from leadline.engine.runtime import Runtime, choose_runtime
+from leadline.engine.runtime import choose_runtime
 from leadline.errors import InputError
-from leadline.evaluation.simulator import schema_in
-from leadline.planners.rollouts import RolloutConfig
-from leadline.scripts.cluster import pool_at
-from leadline.scripts.execute import checked_data, data_record, ensemble_record, execute, split_options
-from leadline.scripts.loading import RunPath, reusable_dynamics
-from leadline.scripts.methods import config_class, learner_class
-from leadline.scripts.policy_job import check_fits_memory
-from leadline.scripts.results import Run
+from leadline.jobs.cluster import pool_at
+from leadline.jobs.execute import checked_data, ensemble_record, execute, split_options
+from leadline.jobs.loading import RunPath, reusable_dynamics
+from leadline.jobs.methods import config_class
+from leadline.jobs.policy_job import policy_record
+from leadline.jobs.results import Run
 
 
 def train(
@@ -94,45 +90,3 @@ def train(
             run = execute(folder, data, pool=pool)
     run.show()
     return run
-
-
-def policy_record(
-    method: str,
-    population: Population[Any],
-    data: Dataset,
-    runtime: Runtime,
-    env: str | None = None,
-    share: int | None = None,
-) -> dict[str, Any]:
-    """The record of a run that has passed every check, with no ensemble yet."""
-    config, members = population.config, population.members
-    learner_class(method, data.schema.discrete)
-    schema, model_based = (
-        data.schema if env is None else schema_in(env, data),
-        any(each.model_based for each in population.configs),
-    )
-    if not len(config.rows(data)):
-        raise InputError("No row has a known next observation. Check the episode flags, or give next_observations.")
-    if isinstance(config, RolloutConfig):
-        config = config.changed({"lanes": config.lanes_on(runtime)})
-    check_fits_memory(method, config, schema, len(data), min(share or len(members), len(members)), runtime)
-    lent = {"action bounds": schema != data.schema, "termination rule": model_based and tasks.termination_rule(env)}
-    return {
-        "method": method,
-        "preset": "default",
-        "settings": asdict(config),
-        "members": list(map(asdict, members)),
-        "share": share and int(share),
-        "data": data_record(data),
-        "schema": asdict(schema),
-        "runtime": asdict(runtime),
-        "model_based": model_based,
-        "ensemble": None,
-        "ensemble_from": None,
-        "env": env,
-        "episodes": 10,
-        "outside_knowledge": [name for name, used in lent.items() if used],
-        "reference_scores": data.reference_for(env),
-        "own_reference": data.own_reference,
-        "relabelled": data.new_reward is not None,
-    }

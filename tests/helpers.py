@@ -11,8 +11,8 @@ from leadline.engine.noise import Noise, draw, streams
 from leadline.engine.population import plan
 from leadline.engine.runtime import Runtime
 from leadline.engine.tracing import trace
-from leadline.scripts.methods import config_class
-from leadline.scripts.policy_job import PolicyJob
+from leadline.jobs.methods import config_class
+from leadline.jobs.policy_job import PolicyJob
 
 TINY = {"width": 16, "batch_size": 32}
 TINY_ENSEMBLE = {"width": 32, "depth": 2, "members": 3, "elites": 2, "batch_size": 64, "figures": False}

@@ -16,7 +16,7 @@ ON_TWO_NODES = """if True:
     import os, sys, threading, time
     from pathlib import Path
     import leadline
-    from leadline.scripts.cluster import kept_to_this_machine
+    from leadline.jobs.cluster import kept_to_this_machine
 
     def checkpoint_often():
         from leadline.engine import loop

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import leadline
+from leadline.jobs.methods import METHODS
 from leadline.scripts.cli import COMMANDS, main
-from leadline.scripts.methods import METHODS
 from tests.helpers import ORACLE, TINY, slider_arrays, slider_data
 
 ROOT = Path(__file__).parents[1]
@@ -163,7 +163,9 @@ def test_imports_point_one_way():
         "policies": 1,
         "planners": 2,
         "evaluation": 3,
-        "scripts": 4,
+        "reports": 4,
+        "jobs": 5,
+        "scripts": 6,
     }
     for folder, rank in ranks.items():
         for path in set((ROOT / folder).rglob("*.py")) - {ROOT / "core/__init__.py", ROOT / "core/__main__.py"}:

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 import leadline
 from leadline.data.tasks import termination_rule
+from leadline.dynamics.gaussian.network import GaussianNetwork, Prediction
+from leadline.dynamics.gaussian.training import split
 from leadline.dynamics.mdp import LearnedMDP
-from leadline.dynamics.network import GaussianNetwork, Prediction
-from leadline.dynamics.training import split
 from leadline.dynamics.uncertainty import MEASURES
 from leadline.engine.noise import Noise
 from leadline.policies.base import PolicyConfig

@@ -9,11 +9,11 @@ import leadline
 from leadline.data.scaling import Affine, Scaling
 from leadline.engine import lowering
 from leadline.engine.branches import find_branches
+from leadline.engine.device_rows import DeviceRows, space_of
 from leadline.engine.layers import StackedMLP, set_products
 from leadline.engine.noise import Noise
 from leadline.engine.population import plan
 from leadline.engine.runtime import Runtime, choose_runtime
-from leadline.engine.table import Table, space_of
 from leadline.engine.trainer import Status
 from leadline.engine.transitions import Transitions
 from leadline.planners.mopo import MOPOConfig
@@ -170,7 +170,7 @@ def test_the_table_gives_back_the_datasets_transitions(has_next):
     arrays = slider_arrays(100) | {"terminals": np.arange(100) == 19}
     data = leadline.Dataset(**arrays | ({} if has_next else {"next_observations": None}))
     scaling = Scaling(Affine.identity(2), Affine.identity(1), Affine.identity(1))
-    batch = Transitions.unpack(Table(data, scaling, "cpu")(torch.arange(100)), space_of(data.schema))
+    batch = Transitions.unpack(DeviceRows(data, scaling, "cpu")(torch.arange(100)), space_of(data.schema))
     for name in ("observations", "actions", "next_observations", "rewards", "terminals", "next_known"):
         np.testing.assert_allclose(getattr(batch, name), getattr(data, name).astype(float), rtol=1e-6, err_msg=name)
     np.testing.assert_array_equal(batch.next_actions[:11], data.actions[[*range(1, 10), 9, 11]])

@@ -14,7 +14,7 @@ from leadline.evaluation.importance import Weights
 from leadline.evaluation.judging import FromLogs
 from leadline.evaluation.logs import Episodes
 from leadline.evaluation.statistics import Interval
-from leadline.evaluation.targets import Target
+from leadline.evaluation.targets import TargetPolicy
 from leadline.evaluation.verdict import Estimate, verdict
 from leadline.planners.tabular import FiniteMDP
 from tests.finite import ACTIONS, STATES, TablePolicy, draw, random_mdp, random_policy, sampled
@@ -25,7 +25,7 @@ EXACT = MDP.evaluate(POLICY)[0]
 
 def problem(episodes, seed=0, policy=POLICY):
     data = sampled(MDP, LOGGING, episodes, seed)
-    return Episodes.of(data, 30, MDP.discount), Target(TablePolicy(policy), data.schema, sampled=True)
+    return Episodes.of(data, 30, MDP.discount), TargetPolicy(TablePolicy(policy), data.schema, sampled=True)
 
 
 class Counted:
@@ -88,7 +88,7 @@ def test_fitted_q_and_rollouts_on_a_chain_worked_by_hand(rollouts):
     arrays = states.astype(float), actions, np.where(actions, -1.0 - states, 3)
     data = leadline.Dataset(*arrays, next_observations=actions.astype(float), action_type="discrete")
     episodes = Episodes(data, 3, 0.5, np.flatnonzero(states[:-3] == 0)[:1], np.array([3]), np.ones(1))
-    target = Target(TablePolicy(np.array([[0, 1.0], [0, 1]])), data.schema)
+    target = TargetPolicy(TablePolicy(np.array([[0, 1.0], [0, 1]])), data.schema)
     fit = FittedQ(episodes).fit(target, np.random.default_rng(0))
     assert fit.interval == pytest.approx([-1 - 0.5 * 2 - 0.25 * 2] * 3, abs=0.01) and fit.converged
 
@@ -138,7 +138,7 @@ def test_a_fitted_logging_policy_stands_in_for_missing_probabilities():
 def test_an_estimator_that_has_degenerated_has_no_vote():
     """The logs never take action 1, and the policy mostly does."""
     data = sampled(MDP, np.tile([1.0, 0], (STATES, 1)), 500)
-    target = Target(TablePolicy(np.tile([0.1, 0.9], (STATES, 1))), data.schema, sampled=True)
+    target = TargetPolicy(TablePolicy(np.tile([0.1, 0.9], (STATES, 1))), data.schema, sampled=True)
     assert all(each.no_vote for each in FromLogs(Episodes.of(data))(target).values())
 
 

@@ -9,7 +9,8 @@ import pytest
 import leadline
 from leadline.engine import loop
 from leadline.engine.trainer import Trainer
-from leadline.scripts import contest, evaluate
+from leadline.jobs import contest
+from leadline.scripts import evaluate
 from leadline.scripts.cli import main
 from tests.helpers import ORACLE, TINY, TINY_ENSEMBLE, Slider, slider_arrays, slider_data
 

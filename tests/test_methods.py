@@ -6,7 +6,7 @@ import pytest
 
 import leadline
 from leadline.engine.runtime import Runtime
-from leadline.scripts.methods import METHODS, config_class
+from leadline.jobs.methods import METHODS, config_class
 from tests.helpers import ORACLE, TINY, check_same_state, check_traced_step, curve, slider_data, small_trainer
 
 VARIANTS = [(name, False) for name, method in METHODS.items() if method.continuous]

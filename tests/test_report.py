@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import leadline
-from leadline.evaluation import monitors
 from leadline.evaluation.statistics import bootstrapped, interquartile_mean
+from leadline.jobs import monitors
 from tests.helpers import ORACLE, TINY, TINY_ENSEMBLE, events, slider_arrays
 
 HOSTILE = ["<script>alert(1)</script> $x^$", '=HYPERLINK("x")']

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import leadline
-from leadline.dynamics.likelihood import EnsembleConfig
+from leadline.dynamics.gaussian.likelihood import EnsembleConfig
 from leadline.planners.mopo import MOPOConfig
 
 STORED = Path(__file__).parent / "stored" / "format-1"

@@ -1,55 +1,38 @@
-"""What a training command returns, and its closing table."""
+"""The closing tables of the commands."""
 
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from shlex import quote
 from typing import Any
 
 from leadline.console import figure, show, show_table
-from leadline.evaluation.records import by_label
-from leadline.evaluation.verdict_text import estimator_table, logs_line, name_of, verdict_table
+from leadline.evaluation.labels import by_label
+from leadline.reports.verdict_text import estimator_table, logs_line, name_of, verdict_table
 
 Results = Sequence[Mapping[str, Any]]
 
 
-@dataclass(frozen=True)
-class Run:
-    """A finished run. It is a path too: `load_policy(run)` works."""
-
-    path: Path
-    summary: dict[str, Any]
-    """The contents of its summary.json."""
-
-    def __fspath__(self) -> str:
-        return str(self.path)
-
-    @property
-    def members(self) -> list[dict[str, Any]]:
-        return list(self.summary["members"])
-
-    def show(self) -> None:
-        summary = self.summary
-        if summary["method"] == "auto":
-            show_verdicts(summary)
-            show(summary["conclusion"])
-            return show(f"It took {summary['seconds']:,.0f} s. The report is {self.path / 'report.html'}.")
-        if summary["method"] == "dynamics":
-            show_ensemble(self.members)
-            if held_out := summary.get("held_out"):
-                show(describe_held_out(held_out))
-        else:
-            show_policies(self.members)
-            if summary["shared_ensemble"] and len({member["seed"] for member in self.members}) > 1:
-                show("The seeds share one ensemble, so their spread leaves out the model's own variance.")
-            if count := sum(member["overestimated"] for member in self.members):
-                show(f"{count} of the critics ended by believing more than the rewards allow. Distrust their policies.")
-            if summary["env"] is None:
-                show("No returns were measured, because there was no --env.")
-        rate = f"{summary['updates_per_second']:,.0f} member-updates a second"
-        show(f"{summary['steps']:,} updates in {summary['seconds']:,.0f} s ({rate}; {summary['runtime']}).")
-        show(f"To see the curves: tensorboard --logdir {quote(str(self.path))}")
+def show_run(path: Path, summary: Mapping[str, Any]) -> None:
+    if summary["method"] == "auto":
+        show_verdicts(summary)
+        show(summary["conclusion"])
+        return show(f"It took {summary['seconds']:,.0f} s. The report is {path / 'report.html'}.")
+    if summary["method"] == "dynamics":
+        show_ensemble(summary["members"])
+        if held_out := summary.get("held_out"):
+            show(describe_held_out(held_out))
+    else:
+        show_policies(summary["members"])
+        if summary["shared_ensemble"] and len({member["seed"] for member in summary["members"]}) > 1:
+            show("The seeds share one ensemble, so their spread leaves out the model's own variance.")
+        if count := sum(member["overestimated"] for member in summary["members"]):
+            show(f"{count} of the critics ended by believing more than the rewards allow. Distrust their policies.")
+        if summary["env"] is None:
+            show("No returns were measured, because there was no --env.")
+    rate = f"{summary['updates_per_second']:,.0f} member-updates a second"
+    show(f"{summary['steps']:,} updates in {summary['seconds']:,.0f} s ({rate}; {summary['runtime']}).")
+    show(f"To see the curves: tensorboard --logdir {quote(str(path))}")
 
 
 def show_ensemble(members: Results) -> None:

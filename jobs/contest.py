@@ -9,7 +9,7 @@ from typing import Any
 from leadline.console import say
 from leadline.data import tasks
 from leadline.data.dataset import Dataset
-from leadline.dynamics.likelihood import EnsembleConfig
+from leadline.dynamics.gaussian.likelihood import EnsembleConfig
 from leadline.engine.loop import Monitor
 from leadline.engine.options import Compile
 from leadline.engine.pace import Pace
@@ -22,15 +22,15 @@ from leadline.evaluation.judging import judge_policies
 from leadline.evaluation.logs import Episodes
 from leadline.evaluation.selection import Cull, pick
 from leadline.evaluation.simulator import simulate
-from leadline.evaluation.targets import Target
-from leadline.scripts.candidates import CLONE, EFFORT
-from leadline.scripts.execute import ensemble_record, finish
-from leadline.scripts.loading import load_dynamics, load_policies
-from leadline.scripts.methods import config_class
-from leadline.scripts.report import write_report
-from leadline.scripts.results import Run
-from leadline.scripts.shares import totals
-from leadline.scripts.train import policy_record
+from leadline.evaluation.targets import TargetPolicy
+from leadline.jobs.candidates import CLONE, EFFORT
+from leadline.jobs.execute import ensemble_record, finish
+from leadline.jobs.loading import load_dynamics, load_policies
+from leadline.jobs.methods import config_class
+from leadline.jobs.policy_job import policy_record
+from leadline.jobs.results import Run
+from leadline.jobs.shares import totals
+from leadline.reports.writing import write_report
 
 # With less time than this in all, compiling would take more than it saves.
 SECONDS_TO_COMPILE = 240
@@ -91,7 +91,7 @@ class Contest:
         summary = totals([self.part(method).read("summary.json") for method in record["candidates"]])
         groups = [load_policies(self.part(method).path)[0] for method in record["candidates"]]
         say(f"Judging {len(summary['members'])} candidates from the logs.")
-        targets = [Target(group[member], data.schema) for group in groups for member in range(len(group))]
+        targets = [TargetPolicy(group[member], data.schema) for group in groups for member in range(len(group))]
         judged = judge_policies(targets, self.episodes, load_dynamics(self.part("judge").path))
         members = [own | found for own, found in zip(summary["members"], judged["members"], strict=True)]
         selected, conclusion = pick(members, [member["method"] for member in members].index(CLONE))

@@ -14,18 +14,18 @@ from leadline.data.dataset import Dataset
 from leadline.data.episodes import ages, evenly
 from leadline.data.scaling import Affine, Scaling
 from leadline.data.schema import Array
-from leadline.dynamics.diagnostics import Diagnosis
-from leadline.dynamics.ensemble import Ensemble
-from leadline.dynamics.figures import held_out_figures
-from leadline.dynamics.likelihood import EnsembleConfig, GaussianMember
+from leadline.dynamics.gaussian.diagnostics import Diagnosis
+from leadline.dynamics.gaussian.ensemble import Ensemble
+from leadline.dynamics.gaussian.figures import held_out_figures
+from leadline.dynamics.gaussian.likelihood import EnsembleConfig, GaussianMember
 from leadline.engine.board import Board
+from leadline.engine.device_rows import DeviceRows
 from leadline.engine.loop import Monitor, Watchers, run_loop, whole_blocks
 from leadline.engine.noise import derive_seed
 from leadline.engine.population import Member, Population
 from leadline.engine.run_folder import RunFolder
 from leadline.engine.runtime import Runtime
 from leadline.engine.sources import LoggedRows
-from leadline.engine.table import Table
 from leadline.engine.trainer import Status, Trainer
 from leadline.engine.transitions import Transitions
 from leadline.errors import InputError
@@ -122,7 +122,7 @@ class EnsembleJob:
         )
         if config.bootstrap:
             rows = np.stack([np.random.default_rng(seed).choice(rows, len(rows)) for seed in population.seeds])
-        table = Table(self.data, scaling, device)
+        table = DeviceRows(self.data, scaling, device)
         source = LoggedRows(table, torch.from_numpy(rows).to(device), config.batch_size)
         steps = config.steps or default_steps(len(self.data), config.batch_size)
         return Trainer(learner.to(device), source, population.seeds, steps, self.runtime)

@@ -1,6 +1,5 @@
 """Read a run back for a report: its summary, its curves and its figures."""
 
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,21 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from leadline.data.schema import Array
 from leadline.engine.population import Member
 from leadline.engine.run_folder import RunFolder
-
-Results = Iterable[Mapping[str, Any]]
-
-
-def label_of(member: Mapping[str, Any]) -> str:
-    """Its method and swept settings."""
-    return " ".join([member["method"], *(f"{name}={value:g}" for name, value in member["swept"].items())])
-
-
-def by_label(members: Results) -> dict[str, list[Mapping[str, Any]]]:
-    """The members that differ only in their seeds, together."""
-    groups: dict[str, list[Mapping[str, Any]]] = {}
-    for member in members:
-        groups.setdefault(label_of(member), []).append(member)
-    return groups
+from leadline.evaluation.labels import label_of
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from leadline.console import figure
-from leadline.evaluation.page import Html, as_png, element, image, page, table
-from leadline.evaluation.records import Record, by_label
+from leadline.evaluation.labels import by_label
 from leadline.evaluation.statistics import CONFIDENCE, Interval, bootstrapped, interquartile_mean
-from leadline.evaluation.verdict_text import estimator_table, logs_line, name_of, verdict_table
 from leadline.plots import BLUE, ORANGE, sheet, short
+from leadline.reports.page import Html, as_png, element, image, page, table
+from leadline.reports.records import Record
+from leadline.reports.verdict_text import estimator_table, logs_line, name_of, verdict_table
 
 CURVES = {
     "simulator/return": "Return in the simulator",

@@ -14,11 +14,11 @@ from torch.nn import functional
 
 from leadline.data.scaling import Affine
 from leadline.data.schema import Schema
-from leadline.dynamics.network import Convert, GaussianNetwork, misfit
+from leadline.dynamics.gaussian.network import Convert, GaussianNetwork, misfit
 from leadline.engine.config import Config, Fraction, Range, Size, Weight
+from leadline.engine.device_rows import space_of
 from leadline.engine.learner import Learner, Loss, Update
 from leadline.engine.noise import Noise
-from leadline.engine.table import space_of
 from leadline.engine.transitions import Transitions
 from leadline.errors import InputError
 

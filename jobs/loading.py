@@ -11,20 +11,20 @@ from leadline.data import tasks
 from leadline.data.dataset import Dataset
 from leadline.data.scaling import Scaling
 from leadline.data.schema import Schema
-from leadline.dynamics.ensemble import FILE, Ensemble
+from leadline.dynamics.gaussian.ensemble import FILE, Ensemble
 from leadline.dynamics.pessimism import RewardRange
+from leadline.engine.device_rows import space_of
 from leadline.engine.population import Member, Population, Settings
 from leadline.engine.run_folder import RunFolder
 from leadline.engine.runtime import Runtime
 from leadline.engine.storage import load_tensors
-from leadline.engine.table import space_of
 from leadline.errors import InputError
+from leadline.jobs.methods import METHODS, config_class, learner_class
 from leadline.planners.lookahead import Planner, PlanningConfig
 from leadline.planners.mpc import MPC
 from leadline.planners.planning_policy import PlanningPolicy
 from leadline.policies.policy import Policies, Policy
 from leadline.policies.support import Support
-from leadline.scripts.methods import METHODS, config_class, learner_class
 
 RunPath = str | PathLike[str]
 POLICY_FILE = "policy.safetensors"

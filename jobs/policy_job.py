@@ -13,20 +13,22 @@ from leadline.data.coverage import narrowness
 from leadline.data.dataset import Dataset
 from leadline.data.scaling import Scaling
 from leadline.data.schema import Schema
-from leadline.dynamics.ensemble import Ensemble
+from leadline.dynamics.gaussian.ensemble import Ensemble
 from leadline.dynamics.pessimism import RewardRange
+from leadline.engine.device_rows import DeviceRows, space_of
 from leadline.engine.loop import Monitor, Watchers, run_loop, whole_blocks
 from leadline.engine.population import Population
 from leadline.engine.run_folder import RunFolder
 from leadline.engine.runtime import Runtime
 from leadline.engine.sources import LoggedRows, Source
 from leadline.engine.storage import save_tensors
-from leadline.engine.table import Table, space_of
 from leadline.engine.trainer import BLOCK, Status, Trainer
 from leadline.engine.transitions import Transitions
 from leadline.errors import InputError
-from leadline.evaluation.monitors import SimulatorRuns, ValueWatch, VisitMaps
-from leadline.evaluation.simulator import simulate
+from leadline.evaluation.simulator import schema_in, simulate
+from leadline.jobs.loading import POLICY_FILE
+from leadline.jobs.methods import learner_class
+from leadline.jobs.monitors import SimulatorRuns, ValueWatch, VisitMaps
 from leadline.planners.base import ConsultsModel
 from leadline.planners.lookahead import Planner
 from leadline.planners.policy_gradient import A2CConfig
@@ -36,8 +38,48 @@ from leadline.policies.base import PolicyConfig, PolicyLearner
 from leadline.policies.behaviour import fit_behaviour, log_probs_of
 from leadline.policies.policy import Policies
 from leadline.policies.support import Support
-from leadline.scripts.loading import POLICY_FILE
-from leadline.scripts.methods import learner_class
+
+
+def policy_record(
+    method: str,
+    population: Population[Any],
+    data: Dataset,
+    runtime: Runtime,
+    env: str | None = None,
+    share: int | None = None,
+) -> dict[str, Any]:
+    """The record of a run that has passed every check, with no ensemble yet."""
+    config, members = population.config, population.members
+    learner_class(method, data.schema.discrete)
+    schema, model_based = (
+        data.schema if env is None else schema_in(env, data),
+        any(each.model_based for each in population.configs),
+    )
+    if not len(config.rows(data)):
+        raise InputError("No row has a known next observation. Check the episode flags, or give next_observations.")
+    if isinstance(config, RolloutConfig):
+        config = config.changed({"lanes": config.lanes_on(runtime)})
+    check_fits_memory(method, config, schema, len(data), min(share or len(members), len(members)), runtime)
+    lent = {"action bounds": schema != data.schema, "termination rule": model_based and tasks.termination_rule(env)}
+    return {
+        "method": method,
+        "preset": "default",
+        "settings": asdict(config),
+        "members": list(map(asdict, members)),
+        "share": share and int(share),
+        "data": {"source": data.source, "sha256": data.fingerprint, "rows": len(data), "env": data.env},
+        "schema": asdict(schema),
+        "runtime": asdict(runtime),
+        "model_based": model_based,
+        "ensemble": None,
+        "ensemble_from": None,
+        "env": env,
+        "episodes": 10,
+        "outside_knowledge": [name for name, used in lent.items() if used],
+        "reference_scores": data.reference_for(env),
+        "own_reference": data.own_reference,
+        "relabelled": data.new_reward is not None,
+    }
 
 
 def check_fits_memory(
@@ -93,7 +135,7 @@ class PolicyJob:
         learner = population.build(lambda config: make(config, space)).to(device)
         learner.narrowness.fill_(narrowness(data, self.scaling.actions))
         rows = torch.from_numpy(population.config.rows(data)).to(device)
-        logged = LoggedRows(Table(data, self.scaling, device), rows, population.config.batch_size)
+        logged = LoggedRows(DeviceRows(data, self.scaling, device), rows, population.config.batch_size)
         imagination = None if self.ensemble is None else self._model(logged, learner, self.ensemble)
         source: Source = logged
         if isinstance(self.config, A2CConfig):

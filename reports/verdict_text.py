@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from leadline.console import figure
-from leadline.evaluation.records import label_of
+from leadline.evaluation.labels import label_of
 from leadline.evaluation.statistics import CONFIDENCE
 
 Judged = Mapping[str, Any]
-Table = tuple[list[str], list[list[str]]]
+Cells = tuple[list[str], list[list[str]]]
 _INTERVAL = f"{CONFIDENCE:.0%} interval"
 
 
@@ -26,7 +26,7 @@ def name_of(index: int, member: Judged) -> str:
     return " ".join([f"{index}:", label_of(member), *fates])
 
 
-def verdict_table(members: Sequence[Judged], selected: int | None = None) -> Table:
+def verdict_table(members: Sequence[Judged], selected: int | None = None) -> Cells:
     played = any(member.get("return") is not None for member in members)
     rows = [
         [name_of(index, member) + " (the pick)" * (index == selected), figure(member["estimate"]), _span(member)]
@@ -37,7 +37,7 @@ def verdict_table(members: Sequence[Judged], selected: int | None = None) -> Tab
     return ["policy", "estimate", _INTERVAL, "known", "verdict"] + ["true return"] * played, rows
 
 
-def estimator_table(member: Judged) -> Table:
+def estimator_table(member: Judged) -> Cells:
     rows = [
         [name, figure(each["estimate"]), _span(each), figure(each["effective_size"]), each["no_vote"] or ""]
         for name, each in member["estimates"].items()

@@ -9,7 +9,7 @@ from leadline.data.dataset import Dataset
 from leadline.data.episodes import evenly
 from leadline.data.scaling import Affine
 from leadline.data.schema import Array
-from leadline.dynamics.ensemble import Ensemble
+from leadline.dynamics.gaussian.ensemble import Ensemble
 from leadline.dynamics.uncertainty import Measure
 
 CELLS, NEIGHBOURS, MOST_ROWS = 32, 3, 1500

@@ -14,7 +14,7 @@ from leadline.data.episodes import evenly
 from leadline.data.inputs import checked_actions, checked_rows
 from leadline.data.scaling import Affine
 from leadline.data.schema import Array, Schema
-from leadline.dynamics.network import GaussianNetwork, Prediction
+from leadline.dynamics.gaussian.network import GaussianNetwork, Prediction
 from leadline.dynamics.uncertainty import MEASURES, Measure
 from leadline.engine.storage import load_tensors, save_tensors
 from leadline.errors import InputError, unknown

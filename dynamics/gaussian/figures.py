@@ -6,9 +6,9 @@ import numpy as np
 
 from leadline.data.episodes import evenly
 from leadline.data.schema import Array
-from leadline.dynamics.atlas import Map, atlas
-from leadline.dynamics.diagnostics import LEVELS, Diagnosis
-from leadline.dynamics.ensemble import COVERAGE
+from leadline.dynamics.gaussian.atlas import Map, atlas
+from leadline.dynamics.gaussian.diagnostics import LEVELS, Diagnosis
+from leadline.dynamics.gaussian.ensemble import COVERAGE
 from leadline.plots import BLUE, GREY, ORANGE, sheet, short
 
 MOST_NAMED, MOST_FANS = 24, 5

@@ -16,7 +16,7 @@ def space_of(schema: Schema) -> Space:
     return Space(len(schema.features), len(schema.encoded_actions), schema.discrete)
 
 
-class Table:
+class DeviceRows:
     """Within an episode a row's next state is the next row's own, so each state is stored only once.
 
     `steps` has a row for each logged step, and then one for the state in which each episode ended, where known.

@@ -13,19 +13,19 @@ from leadline.data.dataset import Dataset
 from leadline.data.load import load_dataset
 from leadline.data.reading import Reading
 from leadline.data.schema import Schema
-from leadline.dynamics.likelihood import EnsembleConfig
-from leadline.dynamics.training import EnsembleJob, default_steps
+from leadline.dynamics.gaussian.likelihood import EnsembleConfig
+from leadline.dynamics.gaussian.training import EnsembleJob, default_steps
 from leadline.engine.loop import Watchers
 from leadline.engine.options import Compile, Precision
 from leadline.engine.population import Member, Population
 from leadline.engine.run_folder import RunFolder
 from leadline.engine.runtime import Runtime, choose_runtime
-from leadline.scripts.cluster import Pool, in_turn
-from leadline.scripts.loading import load_dynamics
-from leadline.scripts.methods import config_class
-from leadline.scripts.policy_job import PolicyJob
-from leadline.scripts.results import Run
-from leadline.scripts.shares import SHARES, gather, shares
+from leadline.jobs.cluster import Pool, in_turn
+from leadline.jobs.loading import load_dynamics
+from leadline.jobs.methods import config_class
+from leadline.jobs.policy_job import PolicyJob
+from leadline.jobs.results import Run
+from leadline.jobs.shares import SHARES, gather, shares
 
 
 def split_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -11,8 +11,8 @@ from leadline.data.dataset import Dataset
 from leadline.data.episodes import evenly
 from leadline.data.scaling import Affine
 from leadline.data.schema import Array
-from leadline.dynamics.ensemble import COVERAGE, Ensemble, stretch_for
-from leadline.dynamics.network import Prediction
+from leadline.dynamics.gaussian.ensemble import COVERAGE, Ensemble, stretch_for
+from leadline.dynamics.gaussian.network import Prediction
 from leadline.dynamics.uncertainty import MEASURES, Measure
 from leadline.dynamics.world import World
 

@@ -13,9 +13,9 @@ from leadline.console import say
 from leadline.data.dataset import Dataset
 from leadline.data.scaling import Scaling
 from leadline.data.schema import Array
-from leadline.dynamics.atlas import atlas
-from leadline.dynamics.ensemble import Ensemble
-from leadline.dynamics.figures import regions
+from leadline.dynamics.gaussian.atlas import atlas
+from leadline.dynamics.gaussian.ensemble import Ensemble
+from leadline.dynamics.gaussian.figures import regions
 from leadline.dynamics.pessimism import Halt, RewardRange
 from leadline.engine.board import Board
 from leadline.engine.loop import Monitor

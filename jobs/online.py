@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from leadline.engine.device_rows import DeviceRows, space_of
 from leadline.engine.population import plan
 from leadline.engine.runtime import Runtime
 from leadline.engine.sources import LoggedRows, gather
-from leadline.engine.table import Table, space_of
 from leadline.engine.trainer import Trainer
 from leadline.engine.transitions import Transitions
 from leadline.errors import InputError
-from leadline.evaluation.collection import Row, as_dataset, at_random, following, play
 from leadline.evaluation.simulator import Env
+from leadline.jobs.collection import Row, as_dataset, at_random, following, play
 from leadline.policies.base import PolicyLearner
 from leadline.policies.policy import Policies, Policy
 from leadline.policies.sac import SACConfig
@@ -50,7 +50,7 @@ class OnlineSAC:
         trainer = Trainer(learner, source, [self.seed], self.steps, self.runtime)
         filled, support = 0, Support.of(data.observations)
         while True:
-            table = Table(as_dataset(self.env, iter(fresh), len(fresh)), scaling, device)
+            table = DeviceRows(as_dataset(self.env, iter(fresh), len(fresh)), scaling, device)
             replay[filled : filled + len(fresh)] = table(torch.arange(len(fresh), device=device))
             filled += len(fresh)
             source.choices = torch.arange(filled, device=device)[None]

@@ -7,7 +7,7 @@ import torch
 
 from leadline.engine.run_folder import RunFolder
 from leadline.engine.storage import load_tensors, save_tensors
-from leadline.scripts.loading import POLICY_FILE
+from leadline.jobs.loading import POLICY_FILE
 
 SHARES = "shares"
 _COMMON = ("support.", "actor.mdp.")

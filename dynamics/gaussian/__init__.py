@@ -1,0 +1,1 @@
+"""The default model: an ensemble of networks that each give a Gaussian over what follows."""
