@@ -13,14 +13,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from leadline.data import columns, episodes, tasks
+from leadline.data.actions import MAX_CHOICES, kinds, levels
 from leadline.data.limits import check_size
 from leadline.data.reading import ActionType
-from leadline.data.relabel import Reward, reward_formula
+from leadline.data.relabel import NewReward, Reward, RewardFormula
 from leadline.data.scaling import Affine
 from leadline.data.schema import Array, Schema
 from leadline.errors import InputError, unknown
-
-MAX_CHOICES = 1000
 
 
 class Dataset:
@@ -35,7 +34,8 @@ class Dataset:
         next_observations: What followed each row. Without them the next row is used, within an episode. With
             them, an episode also ends wherever the next row does not follow on.
         action_log_probs: The logging policy's log-probability of each action.
-        action_type: Continuous unless said otherwise; one column stored as integers must say which.
+        action_type: Continuous unless said otherwise; one column stored as integers must say which. With several
+            actions, one word or one for each: those that are discrete keep to their logged values.
         action_bounds: The lowest and highest continuous action. By default, the logged range.
         action_choices: The values that a discrete action can take. By default, those logged.
         observation_names: A name for each column of `observations`.
@@ -54,7 +54,7 @@ class Dataset:
         next_observations: ArrayLike | None = None,
         *,
         action_log_probs: ArrayLike | None = None,
-        action_type: ActionType | None = None,
+        action_type: ActionType | Sequence[ActionType] | None = None,
         action_bounds: Sequence[ArrayLike | None] | None = None,
         action_choices: Sequence[int] | None = None,
         observation_names: Sequence[str] | None = None,
@@ -87,12 +87,15 @@ class Dataset:
             if name not in self.schema.observations:
                 raise unknown("observation", name, self.schema.observations)
         self.bounds_given = action_bounds is not None
-        if _is_discrete(arrays["actions"], "discrete" if action_choices is not None else action_type):
+        types = kinds(arrays["actions"], "discrete" if action_choices is not None else action_type)
+        if types == ["discrete"] or action_choices is not None:
             if self.bounds_given:
                 raise InputError("Discrete actions have no bounds. Leave them out.")
             self._set_choices(action_choices)
         else:
             self.schema = self.bounded(*((None, None) if action_bounds is None else action_bounds))
+            stepped = [kind == "discrete" for kind in types]
+            self.schema = replace(self.schema, levels=levels(self.actions, stepped, self.schema.actions))
 
         self.source: dict[str, Any] | None = None
         """The path and options that it was read with, if it came from a file."""
@@ -106,8 +109,18 @@ class Dataset:
         """How many of its file's rows were left out, by reason."""
         self.notes: list[str] = []
         """What its reader had to work out."""
-        self.new_reward: Reward | None = None
+        self.new_reward: NewReward | None = None
         """What `relabel` was given, with which simulator runs are then scored too."""
+        self.formulas: dict[str, str] = {}
+        """The text of the `reward` and of the `terminal`, where they were given as formulas."""
+        self.from_table = False
+        self.history_given = False
+        """Whether the user said how much history to show, even if that was none."""
+        self.times: Array | None = None
+        """Each row's time, as datetime64 or as a number, for labels."""
+        self.time_name: str | None = None
+        self.period: float | None = None
+        """The typical seconds between rows, where times are dates or clock times."""
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -166,14 +179,17 @@ class Dataset:
 
         `reward` is a formula, or a function of the arrays of observations, actions, next observations and rewards.
         """
-        function = reward_formula(reward, self.schema) if isinstance(reward, str) else reward
+        stage = RewardFormula(reward, self.schema) if isinstance(reward, str) else reward
         now = slice(len(self.schema.observations))
         arguments = self.observations[:, now], self.actions, self.next_observations[:, now], self.rewards
-        rewards = columns.numeric("the new reward", function(*arguments))
+        rewards = columns.numeric("the new reward", NewReward([stage])(*arguments, self.ends))
         columns.check_lengths({"observations": self.observations, "the new reward": rewards})
-        data, earlier = self._derived(), self.new_reward
+        data = self._derived()
         data.rewards, data.reference_scores = columns.vector("the new reward", rewards), None
-        data.new_reward = function if earlier is None else lambda o, a, n, r: function(o, a, n, earlier(o, a, n, r))
+        data.new_reward = NewReward([*(self.new_reward.stages if self.new_reward else ()), stage])
+        data.formulas = {key: text for key, text in self.formulas.items() if key != "reward"}
+        if isinstance(reward, str):
+            data.formulas["reward"] = reward
         return data
 
     def with_history(self, rows: int) -> Self:
@@ -193,7 +209,7 @@ class Dataset:
             parts += [self.observations[past], np.where((age >= lag)[:, None], actions[past], padding)]
         data = self._derived()
         data.schema = replace(self.schema, history=rows, padding=tuple(padding.tolist()))
-        data.observations = np.hstack(parts)
+        data.observations, data.history_given = np.hstack(parts), True
         data._next = np.hstack(
             [self.next_observations, np.hstack([data.observations, actions])[:, data.schema.carried]]
         )
@@ -271,17 +287,6 @@ class Dataset:
 
 def _row_numbers(rows: list[int]) -> list[str]:
     return [f"row {row}" for row in rows]
-
-
-def _is_discrete(actions: Array, action_type: ActionType | None) -> bool:
-    if action_type not in (None, "continuous", "discrete"):
-        raise unknown("action type", str(action_type), ["continuous", "discrete"])
-    if action_type is None and actions.dtype.kind != "f" and actions.size == len(actions):
-        raise InputError(
-            "actions is one column of integers, which could be choices or amounts. Say which, with "
-            "--action-type discrete or --action-type continuous (action_type= in Python)."
-        )
-    return action_type == "discrete"
 
 
 def _names(kind: str, names: Sequence[str] | None, count: int) -> tuple[str, ...]:

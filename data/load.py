@@ -1,12 +1,15 @@
 """Open a dataset in any format, choosing the reader from the path and the contents."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 
 from leadline.data import download
+from leadline.data.actions import levels, two_valued
 from leadline.data.dataset import Dataset
 from leadline.data.readers import d3rlpy, d4rl, neorl, robomimic
 from leadline.data.readers.archive import PICKLE_ADVICE, open_archive
@@ -14,7 +17,18 @@ from leadline.data.reading import Contents, Reading
 from leadline.errors import InputError, unknown
 
 _TABLES_ONLY = ("actions", "terminal", "episode", "time", "max_gap", "time_format", "decimal")
-_ABOUT = ("family", "env", "reference_scores", "left_out", "notes")
+_ABOUT = (
+    "family",
+    "env",
+    "reference_scores",
+    "left_out",
+    "notes",
+    "formulas",
+    "from_table",
+    "times",
+    "time_name",
+    "period",
+)
 _MINARI_ID = re.compile(r"[\w-]+(/[\w-]+)+-v\d+")
 
 
@@ -93,13 +107,16 @@ def _read_archive(path: Path, reading: Reading) -> Contents:
 def _assemble(contents: Contents, has_reward: bool, reading: Reading) -> Dataset:
     about = {key: contents.pop(key) for key in _ABOUT if key in contents}
     contents.setdefault("context", reading.context)
-    if reading.action_type is not None:
+    if reading.action_type:
         contents["action_type"] = reading.action_type
-        contents.pop("action_choices" if reading.action_type == "continuous" else "action_bounds", None)
+        is_choice = reading.action_type == ("discrete",) and np.size(contents["actions"][:1]) == 1
+        contents.pop("action_bounds" if is_choice else "action_choices", None)
     if reading.action_low or reading.action_high:
         contents["action_bounds"] = reading.action_low or None, reading.action_high or None
     data = Dataset(**contents)
-    vars(data).update(about)
+    vars(data).update(about, history_given=reading.history is not None)
+    if data.from_table and not reading.action_type:
+        data.schema = replace(data.schema, levels=levels(data.actions, two_valued(data.actions), data.schema.actions))
     if reading.reward is not None and not has_reward:
         data = data.relabel(reading.reward)
     return data.with_history(reading.history) if reading.history else data

@@ -2,15 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
-from leadline.errors import InputError
+from leadline.errors import InputError, unknown
 
 ActionType = Literal["continuous", "discrete"]
 # What a reader returns: the arguments of `Dataset`.
 Contents = dict[str, Any]
+
+
+def action_types(given: ActionType | Sequence[ActionType] | None) -> tuple[ActionType, ...]:
+    words: tuple[Any, ...] = () if given is None else tuple(np.ravel(given).tolist())
+    if wrong := [word for word in words if word not in get_args(ActionType)]:
+        raise unknown("action type", str(wrong[0]), get_args(ActionType))
+    return words
 
 
 @dataclass(frozen=True)
@@ -31,10 +38,10 @@ class Reading:
     """A column of times. A gap in it ends an episode."""
     context: Sequence[str] = ()
     """Columns that the policy sees but cannot influence, such as weather and set points."""
-    history: int = 0
-    """Past rows to show the policy and the model, for plants that answer late."""
-    action_type: ActionType | None = None
-    """Continuous, unless the file says otherwise."""
+    history: int | None = None
+    """Past rows to show the policy and the model, for plants that answer late. 0 means none."""
+    action_type: Sequence[ActionType] = ()
+    """One word, or one per action. Continuous, unless the file says otherwise or a table logs only two values."""
     action_low: Sequence[float] = ()
     """The lowest action allowed: one number, or one per action. By default, the lowest logged."""
     action_high: Sequence[float] = ()
@@ -49,7 +56,8 @@ class Reading:
     def __post_init__(self) -> None:
         for name in ("observations", "actions", "context", "action_low", "action_high"):
             object.__setattr__(self, name, tuple(np.ravel(getattr(self, name)).tolist()))
-        if self.history < 0:
+        object.__setattr__(self, "action_type", action_types(self.action_type))
+        if self.history is not None and self.history < 0:
             raise InputError(f"--history must be at least 0, not {self.history}.")
         if self.max_gap is not None and not self.max_gap > 0:
             raise InputError(f"--max-gap must be above 0, not {self.max_gap}.")

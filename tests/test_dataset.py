@@ -70,6 +70,8 @@ def spoiled(key, row, value):
         ({"rewards": ["x"] * 200}, "array of numbers"),
         ({"actions": np.zeros(200, int)}, "choices or amounts"),
         ({"actions": np.full(200, 0.5), "action_type": "discrete"}, "0.5 at row 0"),
+        ({"action_type": ["discrete"] * 3}, "3 action types for 2 actions"),
+        ({"action_type": ["discrete", "onoff"]}, "no action type 'onoff'"),
         ({"action_bounds": (-1, 1)}, "outside its bounds"),
         ({"context": ["observation_7"]}, "no observation 'observation_7'"),
     ],
@@ -82,6 +84,13 @@ def test_bad_arrays_are_refused_by_key_and_row(change, message):
 def test_whole_numbers_are_not_taken_for_choices():
     schema = Dataset(**walk() | {"actions": np.tile([0.0, 50, 100, 50], 50)}).schema
     assert (schema.discrete, schema.low, schema.high) == (False, (0,), (100,))
+
+
+def test_discrete_actions_among_several_keep_to_their_logged_levels():
+    arrays = walk() | {"actions": np.c_[np.tile([0, 0.5, 2, 0], 50), np.linspace(0, 1, 200)]}
+    mixed, plain = Dataset(**arrays, action_type=["discrete", "continuous"]), Dataset(**arrays)
+    assert (mixed.schema.levels, mixed.schema.high, plain.schema.levels) == (((0, 0.5, 2), ()), (2, 1), ())
+    assert mixed.fingerprint == plain.fingerprint
 
 
 def test_the_users_arrays_are_left_alone():

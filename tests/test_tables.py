@@ -57,6 +57,18 @@ def test_a_clean_table(read):
     assert np.flatnonzero(read(text(table()), max_gap=4 * 3600).ends).tolist() == [149]
 
 
+def test_a_table_tells_of_its_times_formulas_and_switches(read):
+    rows = [HEADER, *([*row[:3], str(i % 2 * 100), "ok"] for i, row in enumerate(table()[1:]))]
+    data = read(text(rows), reward="Outside - lag(Outside)", history=0)
+    assert (data.period, data.time_name, data.times[1]) == (1800, "Time", np.datetime64("2025-03-11T06:30"))
+    assert (data.rewards[[0, 1, 100, 101]].tolist(), data.formulas) == (
+        [0, 1, 0, 1],
+        {"reward": "Outside - lag(Outside)"},
+    )
+    assert data.from_table and data.history_given and not read(text(rows)).history_given
+    assert (data.schema.levels, read(text(rows), action_type="continuous").schema.levels) == (((0, 100),), ())
+
+
 SAME = {
     "tabs": text(table(), "\t"),
     "semicolons and decimal commas": text(table(number=lambda value: f"{value:.2f}".replace(".", ",")), ";"),

@@ -70,7 +70,7 @@ def _contents(table: Table, reading: Reading) -> Contents:
         raise InputError(f"{both[0]!r} is given as both an observation and an action. For past actions, use --history.")
     texts = {"rewards": reading.reward, "terminals": reading.terminal}
     formulas = {key: Formula(text, table.columns) for key, text in texts.items() if text}
-    used = list(dict.fromkeys([*seen, *controlled, *(c for f in formulas.values() for c in f.columns.values())]))
+    used = list(dict.fromkeys([*seen, *controlled, *(i.column for f in formulas.values() for i in f.inputs)]))
     episode, time = (column(name) if name else None for name in (reading.episode, reading.time))
     values = table.read(used, episode, time)
 
@@ -90,26 +90,38 @@ def _contents(table: Table, reading: Reading) -> Contents:
     if whole.sum() < MIN_ROWS <= rows:
         raise InputError(f"Only {whole.sum()} of {rows} rows are whole ({left_out}). Use columns with fewer gaps.")
 
-    computed = {key: formula(values, rows) for key, formula in formulas.items()}
-    for key, array in computed.items():
-        problem = f"The formula {texts[key]!r} has no finite value"
-        _refuse(table, whole & ~(np.abs(array) < MAX_MAGNITUDE), problem, "Change it to cover that row")
-    if "terminals" in computed:
-        odd = whole & ~np.isin(computed["terminals"], (0, 1))
-        _refuse(table, odd, f"{reading.terminal!r} is neither true nor false", "Use a comparison, such as x > 0")
-
     breaks[:-1] |= ~whole[order][1:]
-    kept = order[whole[order]]
-    return {key: array[kept] for key, array in computed.items()} | {
-        "observations": _matrix(values, list(seen), kept),
-        "actions": _matrix(values, list(controlled), kept),
-        "timeouts": breaks[whole[order]],
-        "observation_names": list(seen.values()),
-        "action_names": list(controlled.values()),
-        "context": [seen[column(name)] for name in reading.context],
-        "left_out": left_out,
-        "cite": lambda rows: table.cite(kept[rows].tolist()),
-    }
+    kept, ends = order[whole[order]], breaks[whole[order]]
+    numbers, computed = {name: values[name][kept] for name in used}, {}
+    for key, formula in reversed(formulas.items()):
+        computed[key], wrong = formula(numbers, len(kept), ends), np.zeros(rows, bool)
+        wrong[kept] = ~(np.abs(computed[key]) < MAX_MAGNITUDE)
+        _refuse(table, wrong, f"The formula {texts[key]!r} has no finite value", "Change it to cover that row")
+        if key == "terminals":
+            wrong[kept] = ~np.isin(computed[key], (0, 1))
+            _refuse(table, wrong, f"{reading.terminal!r} is neither true nor false", "Use a comparison, such as x > 0")
+            ends = ends | (computed[key] == 1)
+
+    about: Contents = {"from_table": True, "formulas": {key[:-1]: text for key, text in texts.items() if text}}
+    if time:
+        seconds = values[TIME][kept]
+        about |= {"time_name": time, "times": (seconds * 1e3).astype("datetime64[ms]") if table.dated else seconds}
+        if table.dated and (steps := np.diff(seconds)[~ends[:-1]]).any():
+            about["period"] = float(np.median(steps[steps > 0]))
+    return (
+        computed
+        | about
+        | {
+            "observations": _matrix(values, list(seen), kept),
+            "actions": _matrix(values, list(controlled), kept),
+            "timeouts": breaks[whole[order]],
+            "observation_names": list(seen.values()),
+            "action_names": list(controlled.values()),
+            "context": [seen[column(name)] for name in reading.context],
+            "left_out": left_out,
+            "cite": lambda rows: table.cite(kept[rows].tolist()),
+        }
+    )
 
 
 def _arranged(rows: int, values: dict[str, Array], reading: Reading) -> tuple[Array, Array]:

@@ -8,6 +8,7 @@ from leadline.data.schema import Array
 
 class Table(Protocol):
     columns: list[str]
+    dated: bool
 
     def read(self, numbers: Sequence[str], episode: str | None, time: str | None) -> dict[str, Array]:
         """A float64 array for each of `numbers`, NaN where a cell is empty.

@@ -48,6 +48,7 @@ class ParquetTable:
         if episode:
             selected[EPISODE] = f"coalesce({episode_number(self.sql[episode])}, 'nan'::DOUBLE)"
         is_text = time is not None and self.types.get(time) == "varchar"
+        self.dated = self.types.get(time or "", "").startswith(("time", "date", "interval", "varchar"))
         if time and not is_text:
             is_moment = self.types.get(time, "").startswith(("time", "date", "interval"))
             selected[TIME] = f"coalesce(epoch({self.sql[time]}), 'nan'::DOUBLE)" if is_moment else self._number(time)

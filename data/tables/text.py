@@ -88,6 +88,7 @@ class TextTable:
         labels = [episode_number(self._cell(episode))] if episode else []
         arrays = self._numbers(numeric, labels)
         result = dict(zip(numbers, arrays, strict=False))
+        self.dated = len(numeric) == len(numbers)
         if episode:
             result[EPISODE] = arrays[-1]
         if time and len(numeric) > len(numbers):
