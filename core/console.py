@@ -1,7 +1,9 @@
 """The terminal. Results go to standard output and everything else to standard error; users' text stays text."""
 
+import io
 import json
 import os
+import sys
 from collections.abc import Iterable, Sequence
 
 from rich import box
@@ -17,7 +19,7 @@ def say(message: str) -> None:
 
 
 def show(message: str) -> None:
-    results.print(message, soft_wrap=True)
+    _print_result(message, soft_wrap=True)
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -26,7 +28,14 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         table.add_column(heading, justify="right" if column else "left", overflow="fold")
     for row in rows:
         table.add_row(*row)
-    results.print(table)
+    _print_result(table)
+
+
+def _print_result(content: str | Table, soft_wrap: bool = False) -> None:
+    """Redirected on Windows, output has a narrow encoding. What it lacks is escaped, as on standard error."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    results.print(content, soft_wrap=soft_wrap)
 
 
 def figure(value: float | None) -> str:

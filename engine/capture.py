@@ -1,5 +1,6 @@
 """CUDA graphs: a whole block of steps is launched with one call."""
 
+import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -14,19 +15,17 @@ class Captured:
         self, block: Callable[[Sequence[Tensor]], list[Tensor]], inputs: Sequence[Tensor], state: Sequence[Tensor]
     ) -> None:
         self.inputs = [tensor.clone() for tensor in inputs]
-        self.graph = torch.cuda.CUDAGraph()
-        with torch.cuda.device(inputs[0].device), tensor_float_products():
-            # Libraries set themselves up on first use, which cannot be captured. The warm-up must leave no trace.
-            before = [tensor.clone() for tensor in state]
-            stream = torch.cuda.Stream()
+        self.graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        # Libraries set themselves up on first use, which cannot be captured. The warm-up must leave no trace.
+        with restoring(state):
             stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(stream):
                 block([tensor[:3] for tensor in self.inputs])
             torch.cuda.current_stream().wait_stream(stream)
-            for tensor, saved in zip(state, before, strict=True):
-                tensor.copy_(saved)
-            with torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local"):
-                self.outputs = block(self.inputs)
+        # A capture that fails does not put the current stream back by itself.
+        capture = torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local")
+        with torch.cuda.stream(stream), _no_collection(), capture:
+            self.outputs = block(self.inputs)
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         for static, tensor in zip(self.inputs, inputs, strict=True):
@@ -36,11 +35,24 @@ class Captured:
 
 
 @contextmanager
-def tensor_float_products() -> Iterator[None]:
-    """Let float32 products use tensor cores, without changing that choice for the rest of the user's program."""
-    before = torch.backends.cuda.matmul.allow_tf32
-    torch.backends.cuda.matmul.allow_tf32 = True
+def restoring(state: Sequence[Tensor]) -> Iterator[list[Tensor]]:
+    """Yields copies of the tensors, and afterwards puts back those that have changed."""
+    before = [tensor.clone() for tensor in state]
+    try:
+        yield before
+    finally:
+        for tensor, saved in zip(state, before, strict=True):
+            if not torch.equal(tensor, saved):
+                tensor.copy_(saved)
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Freeing an earlier run's graph in the middle of a capture would break it."""
+    enabled = gc.isenabled()
+    gc.disable()
     try:
         yield
     finally:
-        torch.backends.cuda.matmul.allow_tf32 = before
+        if enabled:
+            gc.enable()

@@ -1,72 +1,110 @@
-"""The Triton kernels as PyTorch operators, which autograd, tracing and compilation treat like any other."""
+"""The MLP's Triton kernels as PyTorch operators, which autograd, tracing and compilation treat like any other.
 
+An operator cannot return None, so a tensor that is not wanted is an empty one.
+"""
+
+from itertools import accumulate
 from typing import Any
 
 import torch
 import triton
 from torch import Tensor
 
-from leadline.engine import kernels
+from leadline.engine import kernels, tiles
+from leadline.engine.options import Products
 
-SLICE, TILE = 32, 64
+# Three TF32 products give float32's accuracy, and still run on tensor cores.
+_DOTS = {"float32": "tf32x3", "tf32": "tf32", "bfloat16": "bfloat16"}
+_EDGE = 64
 
 
-def _constants(weights: list[Tensor], activation: str, half: bool) -> dict[str, Any]:
+def run_mlp(
+    x: Tensor, layers: list[tuple[Tensor, Tensor]], activation: str, normalise: bool, products: Products, exact: bool
+) -> Tensor:
+    """As `StackedMLP.forward`."""
+    weights, biases = map(list, zip(*layers, strict=True))
+    x = x if x.stride(-1) == 1 else x.contiguous()
+    keep = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (x, *weights, *biases))
+    last: Products = "float32" if exact and products == "bfloat16" else products
+    out: Tensor = mlp(x, weights, biases, activation, normalise, _DOTS[products], _DOTS[last], keep)[0]
+    return out
+
+
+def _sizes(weights: list[Tensor], batch: int) -> tiles.Options:
     (inputs, width), outputs = weights[0].shape[2:], weights[-1].shape[3]
-    sizes = {"IN": inputs, "WIDTH": width, "OUT": outputs, "LAST": len(weights) - 1}
-    return sizes | {"ACTIVATION": activation, "HALF": half, "SLICE": SLICE}
+    sizes = {"BATCH": batch, "IN": inputs, "WIDTH": width, "OUT": outputs, "LAST": len(weights) - 1}
+    edges = {"IN_TILE": tiles.covering(inputs, _EDGE // 2), "OUT_TILE": tiles.covering(outputs, _EDGE)}
+    return sizes | edges | tiles.launching(weights[0])
 
 
-def row_tiles(networks: int, batch: int, width: int, edge: int) -> dict[str, int]:
-    """Small row blocks spread a few networks over the chip. Large ones read each weight fewer times."""
-    rows = 16 if networks * batch <= 4096 else 64
-    width_tile, edge_tile = (max(16, triton.next_power_of_2(size)) for size in (width, edge))
-    return {"ROWS": rows, "WIDTH_TILE": width_tile, "EDGE_TILE": edge_tile, "num_warps": 8, "num_stages": 3}
+def _broadcast(x: Tensor, weights: list[Tensor]) -> tiles.Options:
+    members, copies = weights[0].shape[:2]
+    return {"COPIES": copies, "STRIDES": x.expand(members, copies, -1, -1).stride()[:3]}
 
 
 def _packed(tensors: list[Tensor]) -> tuple[Tensor, ...]:
     return tuple(tensor.contiguous() for tensor in tensors)
 
 
-def _forward_outputs(x: Tensor, weights: list[Tensor], *_: Any) -> tuple[Tensor, Tensor, Tensor]:
-    rows = *weights[0].shape[:2], x.shape[2]
-    hidden = x.new_empty(len(weights) - 1, *rows, weights[0].shape[3])
-    return x.new_empty(*rows, weights[-1].shape[3]), hidden, x.new_empty(hidden.shape[:-1])
+def _wanted(tensor: Tensor) -> Tensor | None:
+    return tensor if tensor.numel() else None
+
+
+def _forward_outputs(
+    x: Tensor, weights: list[Tensor], _: Any, activation: str, normalise: bool, dot: str, last_dot: str, keep: bool
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    rows, width, layers = (*weights[0].shape[:2], x.shape[2]), weights[0].shape[3], len(weights) - 1
+    stored = torch.bfloat16 if dot == "bfloat16" else torch.float32
+    needs_raw = keep and (normalise or activation != "relu")  # A plain ReLU's slope can be read from its output.
+    return (
+        x.new_empty(*rows, weights[-1].shape[3]),
+        x.new_empty(layers if keep else layers - 1, *rows, width, dtype=stored),
+        x.new_empty(layers if needs_raw else 0, *rows, width, dtype=stored),
+        x.new_empty(layers if keep and normalise else 0, *rows),
+    )
 
 
 @torch.library.custom_op("leadline::mlp", mutates_args=())
 def mlp(
-    x: Tensor, weights: list[Tensor], biases: list[Tensor], activation: str, normalise: bool, half: bool
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The output, and what the backward pass needs. `x` has the weights' population, and their ensemble or 1."""
-    out, hidden, gains = _forward_outputs(x, weights)
+    x: Tensor, weights: list[Tensor], biases: list[Tensor], activation: str, normalise: bool, dot: str, last_dot: str,
+    keep: bool,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:  # fmt: skip
+    """The output and, with `keep`, what the backward pass needs."""
+    out, hidden, raw, gains = _forward_outputs(x, weights, biases, activation, normalise, dot, last_dot, keep)
     networks, batch = out.shape[0] * out.shape[1], out.shape[2]
-    tiles = row_tiles(networks, batch, hidden.shape[-1], out.shape[-1])
-    kernels.forward[networks, triton.cdiv(batch, tiles["ROWS"])](
-        *(x.contiguous(), _packed(weights), _packed(biases), hidden, gains, out, batch, out.shape[1] // x.shape[1]),
-        **_constants(weights, activation, half),
-        **tiles,
+    cut = tiles.by_rows(networks * batch, last_dot if last_dot == "tf32x3" and out.shape[3] > 1 else dot, False)
+    kernels.forward[triton.cdiv(batch, cut["ROWS"]), networks](
+        *(x, _packed(weights), _packed(biases), _wanted(hidden), _wanted(raw), _wanted(gains), out),
+        **_sizes(weights, batch) | _broadcast(x, weights) | cut,
+        ACTIVATION=activation,
         NORMALISE=normalise,
+        KEEP=keep,
+        DOT=dot,
+        LAST_DOT=last_dot,
+        WIDTH_TILE=tiles.covering(hidden.shape[-1]),
     )
-    return out, hidden, gains
+    return out, hidden, raw, gains
 
 
-def _backward_outputs(d_out: Tensor, weights: list[Tensor], hidden: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-    return d_out.new_empty(*d_out.shape[:3], weights[0].shape[2]), d_out.new_empty(hidden.shape)
+def _backward_outputs(
+    d_out: Tensor, weights: list[Tensor], raw: Tensor, gains: Tensor, activation: str, dot: str, to_input: bool
+) -> tuple[Tensor, Tensor]:
+    return d_out.new_empty(*d_out.shape[:3], weights[0].shape[2] if to_input else 0), raw.new_empty(raw.shape)
 
 
 @torch.library.custom_op("leadline::mlp_backward", mutates_args=())
 def mlp_backward(
-    d_out: Tensor, weights: list[Tensor], hidden: Tensor, gains: Tensor, activation: str, normalise: bool, half: bool
+    d_out: Tensor, weights: list[Tensor], raw: Tensor, gains: Tensor, activation: str, dot: str, to_input: bool
 ) -> tuple[Tensor, Tensor]:
-    d_x, deltas = _backward_outputs(d_out, weights, hidden)
-    networks, batch = d_x.shape[0] * d_x.shape[1], d_x.shape[2]
-    tiles = row_tiles(networks, batch, hidden.shape[-1], d_x.shape[-1])
-    kernels.backward[networks, triton.cdiv(batch, tiles["ROWS"])](
-        *(d_out.contiguous(), _packed(weights), hidden, gains, deltas, d_x, batch),
-        **_constants(weights, activation, half),
-        **tiles,
-        NORMALISE=normalise,
+    d_x, deltas = _backward_outputs(d_out, weights, raw, gains, activation, dot, to_input)
+    networks, batch = d_out.shape[0] * d_out.shape[1], d_out.shape[2]
+    cut = tiles.by_rows(networks * batch, dot, True)
+    kernels.backward[triton.cdiv(batch, cut["ROWS"]), networks](
+        *(d_out.contiguous(), _packed(weights), raw, _wanted(gains), deltas, _wanted(d_x)),
+        **_sizes(weights, batch) | cut,
+        ACTIVATION=activation,
+        DOT=dot,
+        WIDTH_TILE=tiles.covering(raw.shape[-1]),
     )
     return d_x, deltas
 
@@ -77,32 +115,40 @@ def _gradient_outputs(x: Tensor, weights: list[Tensor], *_: Any) -> list[Tensor]
 
 @torch.library.custom_op("leadline::mlp_gradients", mutates_args=())
 def mlp_gradients(
-    x: Tensor, weights: list[Tensor], hidden: Tensor, deltas: Tensor, d_out: Tensor, activation: str, half: bool
+    x: Tensor, weights: list[Tensor], hidden: Tensor, deltas: Tensor, d_out: Tensor, dot: str
 ) -> list[Tensor]:
     """The gradients of the weights, then of the biases. Tracing drops this launch where a loss does not need them."""
     gradients, layers = _gradient_outputs(x, weights), len(weights)
-    members, copies, batch, _ = d_out.shape
-    tiles = max(triton.cdiv(w.shape[2], TILE) * triton.cdiv(w.shape[3], TILE) for w in weights)
-    kernels.weight_gradients[members * copies, tiles, layers](
-        *(x.contiguous(), hidden, deltas, d_out.contiguous(), tuple(gradients[:layers]), tuple(gradients[layers:])),
-        *(batch, copies // x.shape[1]),
-        **_constants(weights, activation, half),
-        TILE=TILE,
+    networks, batch = d_out.shape[0] * d_out.shape[1], d_out.shape[2]
+    sizes, cut = _sizes(weights, batch), tiles.by_weights(networks, dot)
+    sides = [sizes["IN_TILE"], *[cut["TILE"]] * (layers - 1), sizes["OUT_TILE"]]
+    counts = [
+        (triton.cdiv(weight.shape[2], down) + 1) * triton.cdiv(weight.shape[3], across)
+        for weight, down, across in zip(weights, sides, sides[1:], strict=False)
+    ]
+    kernels.weight_gradients[sum(counts), networks](
+        *(x, hidden, deltas, d_out.contiguous(), tuple(gradients[:layers]), tuple(gradients[layers:])),
+        **sizes | _broadcast(x, weights) | cut,
+        DOT=dot,
+        STARTS=tuple(accumulate(counts, initial=0)),
     )
     return gradients
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    x, weights, _, *ctx.options = inputs
-    ctx.save_for_backward(x, *output[1:], *weights)
+    x, weights, _, ctx.activation, _, ctx.dot, _, _ = inputs
+    _, hidden, raw, gains = output
+    ctx.to_input = x.requires_grad
+    ctx.save_for_backward(x, hidden, raw if raw.numel() else hidden, gains, *weights)
     ctx.set_materialize_grads(False)
 
 
 def _differentiate(ctx: Any, d_out: Tensor, *_: Any) -> tuple[Any, ...]:
-    (x, hidden, gains, *weights), (activation, normalise, half) = ctx.saved_tensors, ctx.options
-    d_x, deltas = mlp_backward(d_out, weights, hidden, gains, activation, normalise, half)
-    gradients = mlp_gradients(x, weights, hidden, deltas, d_out, activation, half)
-    return d_x.sum_to_size(x.shape), gradients[: len(weights)], gradients[len(weights) :], None, None, None
+    (x, hidden, raw, gains, *weights), d_out = ctx.saved_tensors, d_out.contiguous()
+    d_x, deltas = mlp_backward(d_out, weights, raw, gains, ctx.activation, ctx.dot, ctx.to_input)
+    gradients = mlp_gradients(x, weights, hidden, deltas, d_out, ctx.dot)
+    d_x = d_x.sum_to_size(x.shape) if ctx.to_input else None
+    return d_x, gradients[: len(weights)], gradients[len(weights) :], *[None] * 5
 
 
 mlp.register_fake(_forward_outputs)

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from leadline.engine.options import Products
+
 WIDEST_FUSED = 256
 Activation = Literal["relu", "silu"]
 ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {"relu": torch.relu, "silu": functional.silu}
@@ -33,8 +35,10 @@ class StackedMLP(nn.Module):
     ) -> None:
         super().__init__()
         self.activation, self.normalise, self.exact_output = activation, normalise, exact_output
-        self.products, self.triton = torch.float32, False
-        self.fusable = len(set(sizes[1:-1])) == 1 and max(sizes) <= WIDEST_FUSED
+        self.products = torch.float32
+        self.kernels: Products | None = None
+        """The precision at which the Triton kernels stand in for plain products, if they do."""
+        self.fusable = len(set(sizes[1:-1])) == 1 and sizes[1] <= WIDEST_FUSED
         """Whether the Triton kernels can run it. They have no second derivative: clear this if one is needed."""
         self.depth = len(sizes) - 1
         for layer, (inputs, outputs) in enumerate(pairwise(sizes)):
@@ -47,12 +51,10 @@ class StackedMLP(nn.Module):
         return [(getattr(self, f"weight{layer}"), getattr(self, f"bias{layer}")) for layer in range(self.depth)]
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.triton and self.fusable:
-            from leadline.engine.fused import mlp
+        if self.kernels and self.fusable and self._broadcasts(x):
+            from leadline.engine.fused import run_mlp
 
-            weights, biases = map(list, zip(*self.layers(), strict=True))
-            out: Tensor = mlp(x, weights, biases, self.activation, self.normalise, self.products != x.dtype)[0]
-            return out
+            return run_mlp(x, self.layers(), self.activation, self.normalise, self.kernels, self.exact_output)
         *hidden, (last_weight, last_bias) = self.layers()
         for weight, bias in hidden:
             x = _product(x, weight, self.products) + bias
@@ -63,13 +65,21 @@ class StackedMLP(nn.Module):
             return (x * last_weight.mT).sum(-1, keepdim=True) + last_bias
         return _product(x, last_weight, torch.float32 if self.exact_output else self.products) + last_bias
 
+    def _broadcasts(self, x: Tensor) -> bool:
+        """The kernels spread an input over the networks, but not a network over several inputs."""
+        networks = self.layers()[0][0].shape[:2]
+        return x.ndim == 4 and all(given in (1, own) for given, own in zip(x.shape, networks, strict=False))
+
 
 def _product(x: Tensor, weight: Tensor, dtype: torch.dtype) -> Tensor:
     return x @ weight if dtype == x.dtype else (x.to(dtype) @ weight.to(dtype)).float()
 
 
-def set_products(module: nn.Module, dtype: torch.dtype, triton: bool = False) -> None:
+def networks_in(module: nn.Module) -> list[StackedMLP]:
+    return [part for part in module.modules() if isinstance(part, StackedMLP)]
+
+
+def set_products(module: nn.Module, dtype: torch.dtype, kernels: Products | None = None) -> None:
     """Choose how every stacked MLP within `module` does its arithmetic."""
-    for part in module.modules():
-        if isinstance(part, StackedMLP):
-            part.products, part.triton = dtype, triton
+    for network in networks_in(module):
+        network.products, network.kernels = dtype, kernels

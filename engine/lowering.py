@@ -14,11 +14,16 @@ aten = torch.ops.aten
 def lowerings(runtime: Runtime) -> dict[Any, Callable[..., Any]]:
     """A form may return NotImplemented to leave a call as it is."""
     if runtime.cuda:
-        return {}
+        return {aten.ones_like.default: _ones}
     forms: dict[Any, Callable[..., Any]] = {aten.native_layer_norm.default: _layer_norm, aten.bmm.default: _bmm}
     if runtime.precision == "bfloat16":
         forms |= {aten.silu.default: silu, aten.silu_backward.default: silu_backward}
     return forms
+
+
+def _ones(like: Tensor, dtype: torch.dtype | None = None, **_: Any) -> Any:
+    """A backward pass starts from ones like its loss. Made from nothing, they spare it waiting for the loss's mean."""
+    return NotImplemented if like.ndim else torch.ones((), dtype=dtype or like.dtype, device=like.device)
 
 
 def _layer_norm(x: Tensor, shape: Sequence[int], weight: Tensor | None, bias: Tensor | None, epsilon: float) -> Any:

@@ -8,6 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+# Updates whose batches and noise are drawn together, and which a GPU runs as one CUDA graph.
+BLOCK = 50
+
 
 def derive_seed(seed: int, purpose: str, step: int = 0) -> int:
     """An independent seed for each member, purpose and step, so that a step count is all the random state there is."""

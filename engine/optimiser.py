@@ -1,14 +1,18 @@
 """One whole training step: losses, gradients, Adam and target averaging, with a learning rate per member."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from leadline.engine.layers import networks_in
 from leadline.engine.learner import Learner
 from leadline.engine.noise import Noise
 
 BETAS, EPSILON = (0.9, 0.999), 1e-8
+# Added to each gradient. A dead unit's moments would otherwise decay into denormals, which are slow on CPUs.
+NUDGE = 1e-15
 
 
 class Moments(nn.Module):
@@ -23,10 +27,26 @@ class Moments(nn.Module):
         self.register_buffer("square", torch.zeros_like(parameter))
 
     def direction(self, gradient: Tensor, epsilon: Tensor) -> Tensor:
-        gradient = gradient + 1e-15  # A dead unit's moments would decay into denormals, which are slow on CPUs.
+        gradient = gradient + NUDGE
         self.mean.mul_(BETAS[0]).add_(gradient, alpha=1 - BETAS[0])
         self.square.mul_(BETAS[1]).addcmul_(gradient, gradient, value=1 - BETAS[1])
         return self.mean / (self.square.sqrt() + epsilon)
+
+
+class Descent(NamedTuple):
+    """What Adam needs to move one parameter."""
+
+    weight: Tensor
+    gradient: Tensor
+    moments: Moments
+    rate: Tensor
+    shrink: Tensor | None
+
+
+class Following(NamedTuple):
+    behind: Tensor
+    ahead: Tensor
+    rate: Tensor
 
 
 class TrainingStep(nn.Module):
@@ -49,29 +69,66 @@ class TrainingStep(nn.Module):
                 for name, loss in update.losses.items()
             ]
         with torch.no_grad():
-            moments = {id(weight): name.replace(".", "/") for name, weight in learner.named_parameters()}
             first, second = (1 - beta ** (learner.step + 1) for beta in BETAS)
             correction = second.sqrt()
             # Stacked, these are worked out once; left apart, the compiler repeats them for every weight.
             epsilon, *rates = torch.stack(
                 [EPSILON * correction, *(loss.rate * correction / first for loss in update.losses.values())]
             )
-            for loss, rate, network_gradients in zip(update.losses.values(), rates, gradients, strict=True):
-                for (name, weight), gradient in zip(loss.network.named_parameters(), network_gradients, strict=True):
-                    if loss.shrink is not None and "weight" in name:
-                        weight.mul_(_like(1 - loss.shrink, weight))
-                    state = self.adam[moments[id(weight)]]
-                    assert isinstance(state, Moments)
-                    weight.sub_(_like(rate, weight) * state.direction(gradient, _like(epsilon, weight)))
-            for follower, leader, rate in update.targets:
-                for behind, ahead in zip(follower.parameters(), leader.parameters(), strict=True):
-                    behind.add_(_like(rate, behind) * (ahead - behind))
-            learner.step.add_(1)
+            moments = self._moments()
+            descents = [
+                Descent(weight, gradient, moments[id(weight)], rate, loss.shrink if "weight" in name else None)
+                for loss, rate, own in zip(update.losses.values(), rates, gradients, strict=True)
+                for (name, weight), gradient in zip(loss.network.named_parameters(), own, strict=True)
+            ]
+            followings = [
+                Following(behind, ahead, rate)
+                for follower, leader, rate in update.targets
+                for behind, ahead in zip(follower.parameters(), leader.parameters(), strict=True)
+            ]
+            fused = any(network.kernels for network in networks_in(learner)) and _one_each(descents, followings)
+            (_write_fused if fused else _write)(descents, followings, epsilon, learner.step)
 
             metrics = {f"loss/{name}": value for name, value in losses.items()}
             metrics |= {name: _member_mean(value) for name, value in update.metrics.items()}
             self.metric_names = list(metrics)
             return (torch.stack(list(metrics.values()), 1),)
+
+    def _moments(self) -> dict[int, Any]:
+        """By the identity of each trained parameter, which changes while the step is traced."""
+        named = {name.replace(".", "/"): weight for name, weight in self.learner.named_parameters()}
+        return {id(named[name]): moments for name, moments in self.adam.items()}
+
+
+def _write(descents: Sequence[Descent], followings: Sequence[Following], epsilon: Tensor, step: Tensor) -> None:
+    for weight, gradient, moments, rate, shrink in descents:
+        if shrink is not None:
+            weight.mul_(_like(1 - shrink, weight))
+        weight.sub_(_like(rate, weight) * moments.direction(gradient, _like(epsilon, weight)))
+    for behind, ahead, rate in followings:
+        behind.add_(_like(rate, behind) * (ahead - behind))
+    step.add_(1)
+
+
+def _one_each(descents: Sequence[Descent], followings: Sequence[Following]) -> bool:
+    """The kernel writes all tensors at once, so each must be written once, and follow a weight that no other does."""
+    weights, leaders = {id(each.weight) for each in descents}, {id(each.ahead) for each in followings}
+    written = weights | {id(each.behind) for each in followings}
+    return len(written) == len(descents) + len(followings) and len(leaders & weights) == len(followings)
+
+
+def _write_fused(descents: Sequence[Descent], followings: Sequence[Following], epsilon: Tensor, step: Tensor) -> None:
+    from leadline.engine.fused_adam import adam
+
+    def for_each_member(value: Tensor | None) -> Tensor | None:
+        return None if value is None else value.expand(step.shape).contiguous()
+
+    weights, gradients, moments, rates, shrinks = map(list, zip(*descents, strict=True))
+    followed = {id(ahead): (behind, for_each_member(rate)) for behind, ahead, rate in followings}
+    followers, paces = map(list, zip(*(followed.get(id(weight), (None, None)) for weight in weights), strict=True))
+    means, squares = [each.mean for each in moments], [each.square for each in moments]
+    gradients, shrinks = [gradient.contiguous() for gradient in gradients], list(map(for_each_member, shrinks))
+    adam(weights, gradients, means, squares, rates, shrinks, followers, paces, epsilon, step, *BETAS, NUDGE)
 
 
 def _member_mean(value: Tensor) -> Tensor:

@@ -3,5 +3,6 @@
 from typing import Literal
 
 Preset = Literal["default", "paper"]
-Precision = Literal["auto", "float32", "bfloat16"]
-Compile = Literal["auto", "on", "off", "triton"]
+Products = Literal["float32", "tf32", "bfloat16"]
+Precision = Literal["auto", Products]
+Compile = Literal["auto", "on", "off", "inductor", "triton"]

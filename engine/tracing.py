@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
+from leadline.engine.layers import set_products
 from leadline.engine.lowering import lowerings
 from leadline.engine.noise import Noise
 from leadline.engine.population import tensors
@@ -33,8 +34,13 @@ def trace(
         }
         return torch.func.functional_call(step, swapped, (*arguments[len(state) : -2], Noise(*arguments[-2:])))
 
-    with torch.no_grad():
-        graph = make_fx(flat, lowerings(runtime), tracing_mode="fake")(*state, *inputs)
+    # Our kernels run only within a traced step, which is proved before it is used.
+    set_products(step, runtime.products, runtime.precision if runtime.triton else None)
+    try:
+        with torch.no_grad():
+            graph = make_fx(flat, lowerings(runtime), tracing_mode="fake")(*state, *inputs)
+    finally:
+        set_products(step, runtime.products)
     graph.graph.eliminate_dead_code()
     placeholders = graph.graph.find_nodes(op="placeholder")
     used = [position for position, node in enumerate(placeholders) if node.users]
@@ -51,8 +57,14 @@ def compile_graph(graph: fx.GraphModule, runtime: Runtime, threads: int) -> Func
 
     # The C++ wrapper runs a whole step without the interpreter lock, so that members can run on separate threads.
     on_cpu = {"cpp_wrapper": True, "cpp.threads": threads, "cpp.enable_floating_point_contract_flag": "fast"}
-    options: dict[str, Any] = {"combo_kernels": runtime.triton} if runtime.cuda else on_cpu
+    options: dict[str, Any] = _on_gpu(runtime) if runtime.cuda else on_cpu
     examples = [node.meta["val"] for node in graph.graph.find_nodes(op="placeholder")]
     with torch.no_grad():
         compiled: Function = torch._inductor.compile(graph, examples, options)
     return compiled
+
+
+def _on_gpu(runtime: Runtime) -> dict[str, Any]:
+    """Nothing is chosen by timing it, or a resumed run could round differently from the run that it continues."""
+    untimed = {"deterministic": True, "shape_padding": False, "triton.autotune_pointwise": False}
+    return untimed | {"combo_kernels": runtime.triton, "triton.enable_pdl": runtime.triton}

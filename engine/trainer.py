@@ -8,15 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from leadline.engine import memory
 from leadline.engine.learner import Learner
+from leadline.engine.noise import BLOCK as BLOCK
 from leadline.engine.noise import streams
 from leadline.engine.optimiser import TrainingStep
 from leadline.engine.runtime import Runtime
 from leadline.engine.scan import Scan
 from leadline.engine.sources import Source
-
-# Updates whose batches and noise are drawn together, and which a GPU runs as one CUDA graph.
-BLOCK = 50
 
 
 class Status(IntEnum):
@@ -29,15 +28,17 @@ class Status(IntEnum):
 class Trainer:
     """`learner` is already stacked and on the runtime's device, with one member for each of `seeds`."""
 
+    @memory.explained()
     def __init__(
         self, learner: Learner[Any], source: Source, seeds: Sequence[int], steps: int, runtime: Runtime
     ) -> None:
-        self.learner, self.source, self.seeds, self.runtime = learner, source, seeds, runtime
+        self.learner, self.source, self.seeds = learner, source, seeds
         self.device = torch.device(runtime.device)
         learner.last_step.fill_(steps)
         self.training_step = TrainingStep(learner)
         shape = len(seeds), learner.config.batch_size, learner.Batch.width(learner.space)
         self.scan = Scan(self.training_step, torch.zeros(shape, device=self.device), runtime)
+        self.runtime = self.scan.runtime
         self.status = torch.zeros(len(seeds), dtype=torch.int64)
         self.done = torch.zeros((), dtype=torch.int64)
         self.seconds = torch.zeros((), dtype=torch.float64)
@@ -69,6 +70,7 @@ class Trainer:
         own = {"status": self.status, "step": self.done, "seconds": self.seconds}
         return own | self.training_step.state_dict() | self.source.state()
 
+    @memory.explained()
     def advance(self, updates: int) -> dict[str, Tensor]:
         """Run this many updates and return each metric's mean, per member.
 

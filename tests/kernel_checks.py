@@ -1,10 +1,13 @@
 """Checks of the Triton kernels. Triton picks its mode on import, so `test_kernels.py` runs each in a new process."""
 
 import sys
+from collections import Counter
+from unittest.mock import Mock, patch
 
 import torch
 
 from leadline.engine.layers import StackedMLP, set_products
+from leadline.engine.runtime import Runtime
 
 # Sizes, population, copies, copies of the input, batch, activation, normalise.
 CASES = [
@@ -15,62 +18,67 @@ CASES = [
 ]
 
 
-def check_values(device, dtype, tolerance, cases=CASES):
-    for sizes, members, copies, inputs, batch, activation, normalise in cases:
-        torch.manual_seed(0)
-        network = StackedMLP(sizes, copies, activation, normalise)
-        for weight in network.parameters():
-            weight.data = torch.cat([weight.data * (1 + member) for member in range(members)]).to(device)
-        x = torch.randn(members, inputs, batch, sizes[0], device=device, requires_grad=True)
-        d_out = torch.randn(members, copies, batch, sizes[-1], device=device)
-        results = []
-        for mode in ((torch.float32, False), (dtype, True)):
-            set_products(network, *mode)
-            out = network(x)
-            results.append([out, *torch.autograd.grad(out, [x, *network.parameters()], d_out)])
-        assert "leadline" in type(results[1][0].grad_fn).__name__
-        for expected, found in zip(*results, strict=True):
-            assert (found - expected).norm() <= tolerance * expected.norm(), sizes
+def run_case(case, device, precision):
+    """A network's output without and with a backward pass, and its gradients. The input is a slice of wider rows."""
+    sizes, members, copies, inputs, batch, activation, normalise = case
+    torch.manual_seed(0)
+    network = StackedMLP(sizes, copies, activation, normalise)
+    for weight in network.parameters():
+        weight.data = torch.cat([weight.data * (1 + member / members) for member in range(members)]).to(device)
+    x = torch.randn(members, inputs, batch, sizes[0] + 3).to(device).requires_grad_()[..., 1:-2]
+    d_out = torch.randn(members, copies, batch, sizes[-1]).to(device)
+    set_products(network, torch.float32, precision)
+    out = network(x)
+    assert ("leadline" in type(out.grad_fn).__name__) == bool(precision)
+    with torch.no_grad():
+        alone = network(x)
+    return [alone, out, *torch.autograd.grad(out, [x, *network.parameters()], d_out)]
+
+
+def check_values(device, precision, tolerance, cases=CASES):
+    for case in cases:
+        for expected, found in zip(run_case(case, device, None), run_case(case, device, precision), strict=True):
+            assert (found - expected).norm() <= tolerance * expected.norm(), case
 
 
 def check_training():
-    """The operators under tracing, split into branches, against plain products."""
-    from leadline.engine.runtime import Runtime
+    """The operators under tracing, split into parts, against plain products and plain Adam."""
     from tests.helpers import check_traced_step, small_trainer
 
     graph = check_traced_step(small_trainer("sac", runtime=Runtime(triton=True)), small_trainer("sac"))
-    launches = [str(node.target).split(".")[1] for node in graph.graph.nodes if "leadline" in str(node.target)]
-    assert [launches.count(name) for name in ("mlp", "mlp_backward", "mlp_gradients")] == [5, 3, 2]
+    launches = Counter(str(node.target).split(".")[1] for node in graph.graph.nodes if "leadline" in str(node.target))
+    assert launches == {"mlp": 5, "mlp_backward": 3, "mlp_gradients": 2, "adam": 1}
 
 
 def check_compiles_for_hopper():
+    """Each launch only compiles, for a card that is not there."""
     import triton
     from triton.backends.compiler import GPUTarget
 
-    from leadline.engine import fused, kernels
+    from leadline.engine import tiles
 
-    for sizes, activation, normalise, half, networks in (
-        ([23, 256, 256, 1], "relu", True, False, 2),
-        ([23, 200, 200, 200, 200, 37], "silu", False, True, 64),
-    ):
-        weights = [weight for weight, _ in StackedMLP(sizes).layers()]
-        constants = fused._constants(weights, activation, half) | {"NORMALISE": normalise, "TILE": fused.TILE}
-        constants["BATCH"] = 256
-        constants |= fused.row_tiles(networks, 256, sizes[1], max(sizes[0], sizes[-1]))
-        for kernel in (kernels.forward, kernels.backward, kernels.weight_gradients):
-            signature = {name: "constexpr" if name.isupper() else "*fp32" for name in kernel.arg_names}
-            signature |= {name: "i32" for name in signature if name == "sharing"}
-            signature |= {name: ("*fp32",) * len(weights) for name in signature if name.endswith(("weights", "biases"))}
-            source = triton.compiler.ASTSource(kernel, signature, {n: constants[n] for n in signature if n.isupper()})
-            options = {name: constants[name] for name in ("num_warps", "num_stages")}
-            compiled = triton.compile(source, GPUTarget("cuda", 90, 32), options)
-            assert "mma" in compiled.asm["ptx"] and compiled.asm["cubin"]
-            assert compiled.metadata.shared <= 227 * 1024
+    driver = Mock(get_current_device=lambda: 0, get_current_target=lambda: GPUTarget("cuda", 90, 32))
+    triton.runtime.driver.set_active(driver)
+    run, compiled = triton.JITFunction.run, []
+
+    def compile_only(kernel, *arguments, **options):
+        compiled.append(run(kernel, *arguments, **options | {"warmup": True}))
+
+    with patch.object(triton.JITFunction, "run", compile_only), patch.object(tiles, "overlaps", lambda _: True):
+        run_case(([23, 256, 256, 1], 1, 2, 1, 256, "relu", True), "cpu", "tf32")
+        run_case(([23, 200, 200, 200, 37], 32, 1, 1, 256, "silu", False), "cpu", "bfloat16")
+        assert len(compiled) == 8 and all("mma" in kernel.asm["ptx"] for kernel in compiled)
+        from tests.helpers import small_trainer
+
+        trainer = small_trainer("dqn", discrete=True, layer_norm=False)
+        set_products(trainer.learner, torch.float32, "float32")
+        trainer.training_step(torch.zeros(2, 32, trainer.learner.Batch.width(trainer.learner.space)), None)
+    assert all(kernel.asm["cubin"] and kernel.metadata.shared <= 227 * 1024 for kernel in compiled)
 
 
 if __name__ == "__main__":
     if sys.argv[1] == "interpret":
-        check_values("cpu", torch.float32, 1e-5)
+        check_values("cpu", "float32", 1e-5)
         check_training()
     else:
         check_compiles_for_hopper()

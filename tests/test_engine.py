@@ -8,7 +8,7 @@ import torch
 import leadline
 from leadline.data.scaling import Affine, Scaling
 from leadline.engine import lowering
-from leadline.engine.branches import find_branches
+from leadline.engine.branches import split
 from leadline.engine.device_rows import DeviceRows, space_of
 from leadline.engine.layers import StackedMLP, set_products
 from leadline.engine.noise import Noise
@@ -96,7 +96,7 @@ def test_seeds_and_coefficients_share_one_graph_and_sac_splits_in_two():
 
     first = graph()
     assert first.code == graph(seed=5, cloning=0.7, discount=0.5, steps=123).code
-    assert len(find_branches(first.graph)) == 2
+    assert len(split(first.graph).branches) == 2
 
 
 def test_tracing_refuses_a_read_back(monkeypatch):
