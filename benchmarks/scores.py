@@ -18,7 +18,7 @@ import leadline
 from leadline.engine.run_folder import RunFolder
 from leadline.engine.runtime import choose_device
 from leadline.jobs.cluster import pool_at
-from leadline.jobs.methods import config_class
+from leadline.jobs.methods import choose_method
 from leadline.reports.terminal import spread
 
 
@@ -58,7 +58,7 @@ def main() -> None:
         rows.append((name, data, env, folder / env / variant))
         for method in args.methods:
             options = {"env": env, "seeds": args.seeds, "preset": args.preset, **args.options}
-            if config_class(method)().model_based:
+            if choose_method(method).model_based:
                 options["dynamics"], start = folder / "dynamics", partial(leadline.train_dynamics, preset=args.preset)
                 ensembles[folder] = partial(finish, folder / "dynamics", source, start)
             runs.append(partial(finish, rows[-1][-1] / method, source, partial(leadline.train, method, **options)))

@@ -10,13 +10,14 @@ import numpy as np
 from timing import random_arrays, serve
 
 import leadline
+from leadline.dynamics.fitting import scales
 from leadline.dynamics.gaussian.likelihood import EnsembleConfig
 from leadline.dynamics.gaussian.training import EnsembleJob
 from leadline.engine.board import Board
 from leadline.engine.population import plan
 from leadline.engine.runtime import choose_runtime
-from leadline.jobs.methods import config_class
-from leadline.jobs.policy_job import PolicyJob
+from leadline.jobs.methods import built_in
+from leadline.policies.method import Setup
 
 
 def main() -> None:
@@ -43,13 +44,13 @@ def main() -> None:
             return time_plan(Path(scratch), runtime.device)
         if args.job == "dynamics":
             job = EnsembleJob(data, EnsembleConfig.preset(args.preset).changed(args.settings), 0, runtime)
-            trainer = job.trainer(*job.scales(), np.arange(len(data)))
+            trainer = job.trainer(*scales(data), np.arange(len(data)))
             return serve(lambda: trainer.advance(args.steps), args.steps)
 
         method = "mopo" if args.job == "rollouts" else args.job
-        config = config_class(method).preset(args.preset).changed(args.settings)
+        config = built_in(method).with_preset(args.preset).changed(args.settings)
         ensemble = untrained_ensemble(Path(scratch), args.preset) if config.model_based else None
-        trainer = PolicyJob(method, data, data.schema, plan(config, 0, args.members, {}), runtime, ensemble).trainer()
+        trainer = Setup(plan(config, 0, args.members, {}), data, data.schema, runtime, ensemble).trainer()
         board, members = Board(Path(scratch), list(map(str, range(args.members))), 0), trainer.running
 
         def train() -> None:
@@ -62,7 +63,7 @@ def main() -> None:
             trainer.source.imagination.latest.cpu()
 
         if args.job == "rollouts":
-            serve(imagine, args.members * config.rollout_rows)
+            serve(imagine, args.members * config.source.rollout_rows)
         else:
             serve(train, args.members * args.steps)
         board.close()

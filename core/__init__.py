@@ -6,12 +6,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from leadline.data.dataset import Dataset as Dataset
     from leadline.data.load import load_dataset as load_dataset
+    from leadline.dynamics.model import Model as Model
+    from leadline.dynamics.trained import Dynamics as Dynamics
+    from leadline.dynamics.uncertainty import Prediction as Prediction
+    from leadline.engine.stacked import Stacked as Stacked
     from leadline.errors import InputError as InputError
     from leadline.jobs.loading import load_dynamics as load_dynamics
     from leadline.jobs.loading import load_policy as load_policy
+    from leadline.policies.method import Method as Method
     from leadline.scripts.auto import auto as auto
     from leadline.scripts.collect import collect as collect
     from leadline.scripts.demo import demo as demo
+    from leadline.scripts.doctor import doctor as doctor
     from leadline.scripts.dynamics import train_dynamics as train_dynamics
     from leadline.scripts.environment import learned_env as learned_env
     from leadline.scripts.evaluate import evaluate as evaluate
@@ -24,9 +30,15 @@ if TYPE_CHECKING:
 _HOMES = {
     "Dataset": "data.dataset",
     "InputError": "errors",
+    "Dynamics": "dynamics.trained",
+    "Method": "policies.method",
+    "Model": "dynamics.model",
+    "Prediction": "dynamics.uncertainty",
+    "Stacked": "engine.stacked",
     "auto": "scripts.auto",
     "collect": "scripts.collect",
     "demo": "scripts.demo",
+    "doctor": "scripts.doctor",
     "evaluate": "scripts.evaluate",
     "export": "scripts.export",
     "inspect": "scripts.inspect",

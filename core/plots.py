@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-
-from leadline.data.schema import Array
+from numpy.typing import NDArray
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,7 +25,7 @@ _STYLE: Any = {
 class Sheet:
     figure: "Figure"
     panels: list["Axes"]
-    picture: Array
+    picture: NDArray[Any]
     """Shaped (height, width, colour), once the sheet is drawn."""
 
 

@@ -1,14 +1,19 @@
 """The two forms of pessimism, each a small map from one imagined step to another."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import cached_property
+from typing import Literal, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from leadline.data.schema import Array
-from leadline.dynamics.mdp import NO_FLOOR, Step
+from leadline.dynamics.model import NO_FLOOR, Step
+from leadline.dynamics.trained import QUANTILE, THRESHOLD
+from leadline.dynamics.uncertainty import Measure
+from leadline.engine.config import Config, Fraction, Weight
 
 
 @dataclass(frozen=True)
@@ -43,43 +48,121 @@ class RewardRange:
         return min(0.0, float(failures.max())) if len(failures) else NO_FLOOR
 
 
-class Penalty(nn.Module):
-    """MOPO: each step costs `weight` times its uncertainty beyond `allowance`.
+@dataclass(frozen=True)
+class Stakes:
+    """What pessimism is measured against, so that its settings have no units."""
 
-    Summed over a long future, that cost could make failing look better than going on. So a critic's target is never
-    pushed below `floor` by it.
-    """
+    rewards: RewardRange
+    held_out: Tensor
+    """The quantiles of the uncertainty on held-out rows."""
+    discount: float
+    standardised: bool = True
 
-    weight: Tensor
-    floor: Tensor
-    allowance: Tensor
 
-    def __init__(self, weight: float, floor: float = NO_FLOOR, allowance: float = 0) -> None:
+@dataclass(frozen=True)
+class Pessimism(Config):
+    """As it stands, none. A form of it works out some `constants` for each member, and then maps each step."""
+
+    uncertainty: str | Measure = "total"
+    """The measure: total, epistemic, aleatoric, disagreement, max-std, max-covariance, or your own as module:name."""
+
+    def constants(self, stakes: Stakes) -> dict[str, float]:
+        return {}
+
+    def apply(self, step: Step, constants: Mapping[str, Tensor]) -> Step:
+        """Each constant is shaped (population, 1)."""
+        return step
+
+
+class StepMap(nn.Module):
+    """A form of pessimism with its constants, for one member until it is stacked."""
+
+    def __init__(self, form: Pessimism, stakes: Stakes) -> None:
         super().__init__()
-        for name, value in (("weight", weight), ("floor", floor), ("allowance", allowance)):
+        self.form = form
+        for name, value in form.constants(stakes).items():
             self.register_buffer(name, torch.tensor([[float(value)]]))
 
     def forward(self, step: Step) -> Step:
-        penalties = self.weight * (step.uncertainty - self.allowance).clamp(min=0)
-        return replace(step, penalties=penalties, floors=self.floor.expand_as(step.floors))
+        return self.form.apply(step, dict(self.named_buffers()))
 
 
-class Halt(nn.Module):
-    """MOReL: a step more uncertain than `threshold` leads to an absorbing state, and is worth `value` in all."""
+@dataclass(frozen=True)
+class Penalty(Pessimism):
+    """MOPO's form: each step costs a weight times its uncertainty beyond an allowance.
 
-    threshold: Tensor
-    value: Tensor
+    Summed over a long future, that cost could make failing look better than going on. So it never pushes a critic's
+    target below a floor.
+    """
 
-    def __init__(self, threshold: float, value: float) -> None:
-        super().__init__()
-        self.register_buffer("threshold", torch.tensor([[float(threshold)]]))
-        self.register_buffer("value", torch.tensor([[float(value)]]))
+    penalty: Weight = 1.0
+    """What each held-out mean of uncertainty costs, in typical rewards. Unstandardised: the paper's lambda."""
+    allowance: Weight = 0.0
+    """The uncertainty that costs nothing, as a multiple of its held-out mean."""
+    floor: bool = True
+    """Never let the penalty push a value below that of failing."""
 
-    def forward(self, step: Step) -> Step:
-        known = step.uncertainty <= self.threshold
+    def constants(self, stakes: Stakes) -> dict[str, float]:
+        usual = float(stakes.held_out.mean())
+        return {
+            "weight": self.penalty * (stakes.rewards.typical / usual if stakes.standardised else 1),
+            "floor": stakes.rewards.failure_value(stakes.discount) if self.floor else NO_FLOOR,
+            "allowance": self.allowance * usual,
+        }
+
+    def apply(self, step: Step, constants: Mapping[str, Tensor]) -> Step:
+        penalties = constants["weight"] * (step.uncertainty - constants["allowance"]).clamp(min=0)
+        return replace(step, penalties=penalties, floors=constants["floor"].expand_as(step.floors))
+
+
+@dataclass(frozen=True)
+class Halt(Pessimism):
+    """MOReL's form: a step more uncertain than a threshold leads to an absorbing state, worse than any logged one."""
+
+    quantile: Fraction = QUANTILE
+    """The reference for the threshold is this quantile of the uncertainty on held-out rows."""
+    threshold: Weight = THRESHOLD
+    """A step is unknown if its uncertainty is over this multiple of the reference."""
+    margin: Weight = 0.1
+    """How far HALT's reward lies below the worst logged one, in typical rewards. Unstandardised: in raw units."""
+
+    def constants(self, stakes: Stakes) -> dict[str, float]:
+        margin = self.margin * (stakes.rewards.typical if stakes.standardised else 1)
+        return {
+            "threshold": self.threshold * float(stakes.held_out.quantile(self.quantile)),
+            "value": stakes.rewards.worst_value(stakes.discount) - margin / (1 - stakes.discount),
+        }
+
+    def apply(self, step: Step, constants: Mapping[str, Tensor]) -> Step:
+        known = step.uncertainty <= constants["threshold"]
         return replace(
             step,
             terminals=torch.where(known, step.terminals, 1),
-            penalties=torch.where(known, step.penalties, step.rewards - self.value),
+            penalties=torch.where(known, step.penalties, step.rewards - constants["value"]),
             halted=(~known).float(),
         )
+
+
+@dataclass(frozen=True)
+class PenaltyOrHalt(Penalty):
+    """For methods that leave the form to the user."""
+
+    form: Literal["penalty", "halt"] = "penalty"
+    """The form of pessimism: MOPO's or MOReL's."""
+    quantile: Fraction = Halt.quantile
+    """For halting: the quantile of held-out uncertainty that is the reference."""
+    threshold: Weight = Halt.threshold
+    """For halting: a step is unknown beyond this multiple of the reference."""
+    margin: Weight = Halt.margin
+    """For halting: how far HALT's reward lies below the worst logged one."""
+
+    @cached_property
+    def chosen(self) -> Pessimism:
+        form = Penalty() if self.form == "penalty" else Halt()
+        return form.changed({name: getattr(self, name) for name in form.hints()})
+
+    def constants(self, stakes: Stakes) -> dict[str, float]:
+        return self.chosen.constants(stakes)
+
+    def apply(self, step: Step, constants: Mapping[str, Tensor]) -> Step:
+        return self.chosen.apply(step, constants)

@@ -1,14 +1,38 @@
 """Ways to read uncertainty from an ensemble's prediction. Each gives one number per row: (population, batch)."""
 
-from collections.abc import Callable
-from typing import Literal
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from leadline.dynamics.gaussian.network import Prediction
+from leadline.parts import missing
 
-Measure = Literal["total", "epistemic", "aleatoric", "disagreement", "max-std", "max-covariance"]
+
+@dataclass(frozen=True)
+class Prediction:
+    """Each member's Gaussian over the outcomes. Axes are population, ensemble, batch, outcome."""
+
+    mean: Tensor
+    std: Tensor
+    ending: Tensor | None = None
+    """The logit of the episode ending, with no outcome axis."""
+
+    @classmethod
+    def joined(cls, parts: Sequence["Prediction"]) -> "Prediction":
+        """Along the batch."""
+        columns = zip(*((part.mean, part.std, part.ending) for part in parts), strict=True)
+        return cls(*(torch.cat(values, 2) for values in columns if values[0] is not None))
+
+    def scaled(self, units: Tensor) -> "Prediction":
+        return Prediction(self.mean * units, self.std * units, self.ending)
+
+    def mixture(self) -> tuple[Tensor, Tensor]:
+        """The mean and standard deviation of the members together."""
+        return self.mean.mean(1), torch.sqrt(self.std.square().mean(1) + self.mean.var(1, correction=0))
+
+
+Measure = Callable[[Prediction], Tensor]
 
 
 def max_std(prediction: Prediction) -> Tensor:
@@ -42,7 +66,7 @@ def total(prediction: Prediction) -> Tensor:
     return torch.sqrt(epistemic(prediction).square() + aleatoric(prediction).square())
 
 
-MEASURES: dict[Measure, Callable[[Prediction], Tensor]] = {
+MEASURES: dict[str, Measure] = {
     "total": total,
     "epistemic": epistemic,
     "aleatoric": aleatoric,
@@ -50,3 +74,11 @@ MEASURES: dict[Measure, Callable[[Prediction], Tensor]] = {
     "max-std": max_std,
     "max-covariance": max_covariance,
 }
+
+
+def measure_of(measure: str | Measure) -> Measure:
+    if not isinstance(measure, str):
+        return measure
+    if measure not in MEASURES:
+        raise missing("uncertainty measure", measure)
+    return MEASURES[measure]

@@ -1,7 +1,7 @@
 """TensorBoard, with one event folder per member so that members overlay on every chart."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import torch
@@ -9,6 +9,9 @@ from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
 from leadline.data.schema import Array
+
+# Takes a member's name, the number of updates so far, and figures by their TensorBoard tags.
+Callback = Callable[[str, int, dict[str, float]], object]
 
 
 class Board:
@@ -18,14 +21,18 @@ class Board:
         if first_step > 1:  # Event files are read in order of their names, which hold the time to the second.
             time.sleep(1)
         self.writers = [SummaryWriter(str(folder / name), purge_step=first_step, flush_secs=10) for name in names]
-        self.laid_out = False
+        self.names, self.laid_out = names, False
+        self.callbacks: list[Callback] = []
 
     def scalars(self, values: Mapping[str, Tensor], step: int, members: Sequence[int]) -> None:
         """Each value is one number per member of the population."""
-        for tag, per_member in values.items():
-            numbers = per_member.tolist()
-            for member in members:
-                self.writers[member].add_scalar(tag, numbers[member], step)
+        numbers = {tag: per_member.tolist() for tag, per_member in values.items()}
+        for member in members:
+            figures = {tag: each[member] for tag, each in numbers.items()}
+            for tag, figure in figures.items():
+                self.writers[member].add_scalar(tag, figure, step)
+            for callback in self.callbacks:
+                callback(self.names[member], step, dict(figures))
 
     def histograms(self, values: Mapping[str, Tensor], step: int, members: Sequence[int]) -> None:
         for tag, per_member in values.items():

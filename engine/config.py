@@ -1,8 +1,9 @@
 """A method's settings: declared once, as a frozen dataclass that is also its command line and its help."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
+from functools import cache
 from numbers import Integral, Real
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin, get_type_hints
 
@@ -29,6 +30,7 @@ Discount = Annotated[float, Range(0, 0.99999), PER_MEMBER]
 Length = Annotated[int, Range(1), PER_MEMBER]
 # This one fixes a shape, so all members of a run share it.
 Size = Annotated[int, Range(1)]
+Depth = Annotated[int, Range(1, 1000)]
 
 
 @dataclass(frozen=True)
@@ -36,40 +38,51 @@ class Config:
     """The base of every method's settings. `PAPER` holds what `--preset paper` changes."""
 
     PAPER: ClassVar[Mapping[str, Any]] = {}
-    FORMERLY: ClassVar[Mapping[str, Any]] = {}
-    """For each setting that a released version lacked, the value with which that version's runs go on unchanged."""
 
     def __post_init__(self) -> None:
-        for name, hint in self._hints().items():
+        for name, hint in self.hints().items():
             object.__setattr__(self, name, _checked(name, getattr(self, name), hint))
 
     @classmethod
     def preset(cls, name: Preset) -> Self:
-        if name not in get_args(Preset):
-            raise unknown("preset", name, get_args(Preset))
-        return cls(**cls.PAPER) if name == "paper" else cls()
+        return cls(**preset_settings(name, cls.PAPER))
 
-    @classmethod
-    def stored(cls, settings: Mapping[str, Any]) -> Self:
-        """The settings that a run recorded."""
-        former = {name: value for base in cls.__mro__ for name, value in vars(base).get("FORMERLY", {}).items()}
-        return cls(**{**former, **settings})
+    def parts(self) -> dict[str, "Config"]:
+        """The configs whose fields its settings are."""
+        return {"config": self}
 
-    @classmethod
-    def per_member(cls) -> list[str]:
+    def values(self) -> dict[str, Any]:
+        """Every setting, by name."""
+        return {name: getattr(self, name) for name in self.hints()}
+
+    def hints(self) -> dict[str, Any]:
+        config: type = type(self)
+        return _hints(config)
+
+    def per_member(self) -> list[str]:
         """The names of the settings that may differ between the members of a run."""
-        return [name for name, hint in cls._hints().items() if PER_MEMBER in get_args(hint)]
+        return [name for name, hint in self.hints().items() if PER_MEMBER in get_args(hint)]
 
     def changed(self, settings: Mapping[str, Any]) -> Self:
-        for name in settings:
-            if name not in self._hints():
-                raise unknown("setting", name, self._hints())
+        self.check_names(settings)
         return replace(self, **settings)
 
-    @classmethod
-    def _hints(cls) -> dict[str, Any]:
-        hints = get_type_hints(cls, include_extras=True)
-        return {field.name: hints[field.name] for field in fields(cls)}
+    def check_names(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.hints():
+                raise unknown("setting", name, self.hints())
+
+
+def preset_settings(name: Preset, paper: Mapping[str, Any]) -> Mapping[str, Any]:
+    if name not in get_args(Preset):
+        raise unknown("preset", name, get_args(Preset))
+    return paper if name == "paper" else {}
+
+
+@cache
+def _hints(config: type) -> dict[str, Any]:
+    hints = get_type_hints(config, include_extras=True)
+    return {field.name: hints[field.name] for field in fields(config)}
 
 
 def _checked(name: str, value: Any, hint: Any) -> Any:

@@ -7,13 +7,9 @@ from torch import Tensor
 from leadline.data.columns import chunks
 from leadline.data.dataset import Dataset
 from leadline.data.scaling import Scaling
-from leadline.data.schema import Schema
 from leadline.engine.sources import gather
-from leadline.engine.transitions import Space, Transitions
-
-
-def space_of(schema: Schema) -> Space:
-    return Space(len(schema.features), len(schema.encoded_actions), schema.discrete)
+from leadline.engine.spaces import Space
+from leadline.engine.transitions import Transitions
 
 
 class DeviceRows:
@@ -23,7 +19,7 @@ class DeviceRows:
     """
 
     def __init__(self, data: Dataset, scaling: Scaling, device: str) -> None:
-        space, ends = space_of(data.schema), data.ends
+        space, ends = Space.of(data.schema), data.ends
         last_rows = np.flatnonzero(ends & data.next_known)
         successors = np.arange(len(data)) + ~ends
         successors[last_rows] = len(data) + np.arange(len(last_rows))

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from leadline.engine.noise import Noise
 from leadline.engine.population import ConfigT, ModuleT, Settings
-from leadline.engine.transitions import Space, Transitions
+from leadline.engine.spaces import Space
+from leadline.engine.transitions import Transitions
 
 
 class Loss(NamedTuple):

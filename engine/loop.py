@@ -8,7 +8,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from torch import Tensor
 
 from leadline.console import messages, say
-from leadline.engine.board import Board
+from leadline.engine.board import Board, Callback
 from leadline.engine.checkpoints import restore_checkpoint, save_checkpoint
 from leadline.engine.run_folder import RunFolder
 from leadline.engine.trainer import BLOCK, Status, Trainer
@@ -25,6 +25,9 @@ class Monitor:
         """Live tensors to keep in checkpoints."""
         return {}
 
+    def begin(self, board: Board) -> None:
+        """Called before the first update."""
+
     def stretch(self, usual: int) -> int:
         """How many updates may pass before the next look."""
         return usual
@@ -37,6 +40,20 @@ class Monitor:
 
     def finish(self, board: Board) -> None:
         """Called once training is over."""
+
+
+class Forward(Monitor):
+    """Hands every figure that is logged to a callback too."""
+
+    def __init__(self, callback: Callback) -> None:
+        self.callback = callback
+
+    def begin(self, board: Board) -> None:
+        board.callbacks.append(self.callback)
+
+
+def forwarding(callback: Callback | None) -> "Watchers":
+    return lambda _: [] if callback is None else [Forward(callback)]
 
 
 # Monitors that a caller adds to a job's own.
@@ -68,6 +85,8 @@ def run_loop(
     board = Board(folder.path / "events", names, trainer.step + 1)
     with closing(board), _progress_bar() as progress:
         show_progress = _reporter(progress, title, trainer)
+        for monitor in monitors:
+            monitor.begin(board)
         due = time.monotonic() + CHECKPOINT_SECONDS
         while not trainer.finished:
             running, last_good = trainer.running, trainer.step

@@ -69,7 +69,7 @@ def plan(config: _Given, seed: int, seeds: int, sweep: Mapping[str, Sequence[flo
         if not len(values) or len(set(values)) < len(values):
             raise InputError(f"The sweep of {name} needs at least one value and no repeats, not {list(values)}.")
     check_seeds(seed, seeds * math.prod(map(len, sweep.values())))
-    checked = [[getattr(config.changed({name: value}), name) for value in values] for name, values in sweep.items()]
+    checked = [[config.changed({name: value}).values()[name] for value in values] for name, values in sweep.items()]
     grid = [dict(zip(sweep, values, strict=True)) for values in product(*checked)]
     return Population(config, [Member(int(seed) + offset, settings) for settings in grid for offset in range(seeds)])
 
@@ -80,7 +80,7 @@ class Settings(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
         for name in config.per_member():
-            self.register_buffer(name, torch.tensor([[float(getattr(config, name))]]), persistent=False)
+            self.register_buffer(name, torch.tensor([[float(config.values()[name])]]), persistent=False)
 
     def __getattr__(self, name: str) -> Tensor:
         return super().__getattr__(name)  # type: ignore[return-value]
@@ -93,6 +93,14 @@ def tensors(module: nn.Module) -> dict[str, Tensor]:
 
 def stack(modules: Sequence[ModuleT]) -> ModuleT:
     """Join modules along the population axis. The first is reused for the result."""
+    for part in modules[0].modules():
+        own = [*part.parameters(recurse=False), *part.buffers(recurse=False)]
+        is_plain = type(part).__module__.startswith("torch.") and not isinstance(part, nn.ParameterList)
+        if any(is_plain or tensor.ndim < 2 or len(tensor) != 1 for tensor in own):
+            raise InputError(
+                f"{type(part).__name__} has tensors with no population axis. Wrap a plain module in leadline.Stacked, "
+                "or give each tensor at least two axes, of which the first has size 1."
+            )
     states = [tensors(module) for module in modules]
     for name, tensor in states[0].items():
         tensor.data = torch.cat([state[name].data for state in states])

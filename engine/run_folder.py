@@ -8,16 +8,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import distributions
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
-from leadline.engine.storage import FORMAT, DamagedFileError, check_format
+from leadline.engine.formats import FORMAT, upgraded
+from leadline.engine.record import Record, record_type
+from leadline.engine.storage import DamagedFileError, check_format
+from leadline.engine.typed import from_json, to_json
 from leadline.errors import InputError
 from leadline.files import whole_file
 
 LOCK = ".lock"
 RECORDED = ("leadline", "torch", "numpy", "gymnasium", "mujoco")
+RecordT = TypeVar("RecordT", bound=Record)
 
 
 def _is_leftover(path: Path) -> bool:
@@ -37,17 +41,17 @@ class RunFolder:
             )
 
     @contextmanager
-    def create(self, config: Mapping[str, Any], prepare: Callable[[Path], None] | None = None) -> Iterator[None]:
+    def create(self, record: Record, prepare: Callable[[Path], None] | None = None) -> Iterator[None]:
         """Start a new run, and hold it as `hold` does. `prepare` writes what must be there before its record is."""
         self.check_free()
         self.path.mkdir(parents=True, exist_ok=True)
         versions = {name: found.version for name in RECORDED for found in distributions(name=name)}
-        record = {"versions": versions | {"python": platform.python_version()}, "command_line": sys.argv}
+        origin = {"versions": versions | {"python": platform.python_version()}, "command_line": sys.argv}
         with self.hold():
             self.check_free()
             if prepare is not None:
                 prepare(self.path)
-            self.write("config.json", {**config, **record})
+            self.write("config.json", to_json(record) | origin)
             yield
 
     @contextmanager
@@ -63,8 +67,18 @@ class RunFolder:
             yield
 
     @property
-    def config(self) -> dict[str, Any]:
-        return self.read("config.json")
+    def record(self) -> Record:
+        content = self.read("config.json")
+        try:
+            record: Record = from_json(record_type(content.get("method")), upgraded(content, content["format"]))
+        except ValueError as error:
+            raise DamagedFileError(f"{self.path / 'config.json'} is damaged: {error}.") from error
+        return record
+
+    def record_as(self, kind: type[RecordT]) -> RecordT:
+        if not isinstance(record := self.record, kind):
+            raise InputError(f"{self.path} is a run of {record.method}, which cannot be used for this.")
+        return record
 
     @property
     def started(self) -> bool:
@@ -73,8 +87,8 @@ class RunFolder:
     @property
     def whole(self) -> Path | None:
         """The run that this one is a part of."""
-        levels: int = self.config.get("within", 0)
-        return self.path.resolve().parents[levels - 1] if levels else None
+        levels, above = self.record.within, self.path.resolve().parents
+        return above[levels - 1] if 0 < levels <= len(above) else None
 
     @property
     def finished(self) -> bool:
@@ -82,7 +96,7 @@ class RunFolder:
 
     def write(self, name: str, content: Mapping[str, Any]) -> None:
         with whole_file(self.path / name) as partial:
-            partial.write_text(json.dumps({"format": FORMAT, **content}, indent=2, allow_nan=False) + "\n")
+            partial.write_text(json.dumps({**content, "format": FORMAT}, indent=2, allow_nan=False) + "\n")
 
     def read(self, name: str) -> dict[str, Any]:
         path = self.path / name

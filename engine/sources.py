@@ -1,6 +1,7 @@
 """Where batches come from."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Protocol
 
 import torch
@@ -33,18 +34,49 @@ class LoggedRows:
         choices = self.choices[member % len(self.choices)]
         return torch.take(choices, torch.randint(len(choices), shape, generator=generator, device=choices.device))
 
-    def draw(self, generators: Sequence[torch.Generator], count: int, size: int) -> Tensor:
-        picks = torch.stack([self.pick(member, stream, count, size) for member, stream in enumerate(generators)], 1)
-        return self.table(picks)
+    def numbers(self, generators: Sequence[torch.Generator], count: int, size: int) -> Tensor:
+        """Random row numbers, shaped (count, population, size)."""
+        return torch.stack([self.pick(member, stream, count, size) for member, stream in enumerate(generators)], 1)
 
     def batches(self, step: int, count: int, generators: Sequence[torch.Generator], members: Sequence[int]) -> Tensor:
-        return self.draw(generators, count, self.batch_size)
+        return self.table(self.numbers(generators, count, self.batch_size))
 
     def state(self) -> dict[str, Tensor]:
         return {}
 
     def report(self, board: Board, step: int, members: Sequence[int]) -> None:
         """Logged rows never change, so there is nothing to say."""
+
+
+class LoggedSequences(LoggedRows):
+    """Each batch is made of runs of `length` consecutive rows. `extras` holds further columns for every logged row.
+
+    A run may cross an episode's end, so one of the extras should say where those are.
+    """
+
+    def __init__(self, rows: LoggedRows, extras: Tensor, length: int) -> None:
+        super().__init__(rows.table, rows.choices, rows.batch_size)
+        self.extras, self.length = extras, length
+
+    def batches(self, step: int, count: int, generators: Sequence[torch.Generator], members: Sequence[int]) -> Tensor:
+        firsts = self.numbers(generators, count, self.batch_size // self.length)
+        picks = (firsts[..., None] + torch.arange(self.length, device=firsts.device)).flatten(2) % len(self.extras)
+        return torch.cat([self.table(picks), self.extras[picks]], -1)
+
+
+class GrowingRows(LoggedRows):
+    """Draws from the packed rows that have been added so far, of which there may be `capacity`."""
+
+    def __init__(self, capacity: int, width: int, batch_size: int, device: str) -> None:
+        self.rows = torch.zeros(capacity, width, device=device)
+        super().__init__(partial(gather, self.rows), torch.arange(0, device=device), batch_size)
+
+    def __len__(self) -> int:
+        return len(self.choices[0])
+
+    def add(self, rows: Tensor) -> None:
+        self.rows[len(self) : len(self) + len(rows)] = rows
+        self.choices = torch.arange(len(self) + len(rows), device=rows.device)[None]
 
 
 def gather(table: Tensor, picks: Tensor) -> Tensor:

@@ -9,10 +9,9 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor
 
+from leadline.engine.formats import FORMAT, OLDEST_FORMAT, upgraded, upgraded_tensors
 from leadline.errors import InputError
 from leadline.files import whole_file
-
-FORMAT, OLDEST_FORMAT = 2, 1
 
 
 class DamagedFileError(InputError):
@@ -47,7 +46,7 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     check_format(path, version)
     if checksum != _checksum(tensors, text):
         raise DamagedFileError(f"{path} is damaged: its contents do not match its checksum.")
-    return tensors, json.loads(text)
+    return upgraded_tensors(tensors, version), upgraded(json.loads(text), version)
 
 
 def _checksum(tensors: Mapping[str, Tensor], text: str) -> str:

@@ -6,14 +6,10 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from leadline.engine.spaces import Space
 
-@dataclass(frozen=True)
-class Space:
-    """The sizes of an observation and an action. Discrete actions are held one-hot, so `actions` counts them."""
-
-    observations: int
-    actions: int
-    discrete: bool = False
+# float32 holds whole numbers exactly only up to 2**24, so a row's number is held as two digits in this base.
+BASE = 2**16
 
 
 @dataclass(frozen=True)
@@ -56,3 +52,24 @@ class Transitions:
     @classmethod
     def width(cls, space: Space) -> int:
         return 2 * (space.observations + space.actions) + len(fields(cls)) - 4
+
+
+@dataclass(frozen=True)
+class NumberedTransitions(Transitions):
+    """Logged rows that know their place in the logs."""
+
+    high_digit: Tensor
+    low_digit: Tensor
+
+    @property
+    def numbers(self) -> Tensor:
+        return from_digits(torch.stack([self.high_digit, self.low_digit], -1))
+
+
+def as_digits(numbers: Tensor) -> Tensor:
+    """Row numbers as two float32 columns, to be packed beside other values."""
+    return torch.stack([numbers // BASE, numbers % BASE], -1).float()
+
+
+def from_digits(digits: Tensor) -> Tensor:
+    return digits[..., 0].long() * BASE + digits[..., 1].long()

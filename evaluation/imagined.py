@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from leadline.data.schema import Array
-from leadline.dynamics.gaussian.ensemble import Ensemble
 from leadline.dynamics.gaussian.likelihood import EnsembleConfig
+from leadline.dynamics.trained import Dynamics
 from leadline.dynamics.world import World
 from leadline.engine.noise import derive_seed
 from leadline.evaluation.logs import Episodes
@@ -57,13 +57,13 @@ def judge_seed(seed: int) -> int:
 
 
 def imagine(
-    targets: Sequence[TargetPolicy], episodes: Episodes, judge: Ensemble, effort: float = 1, seed: int = 0
+    targets: Sequence[TargetPolicy], episodes: Episodes, judge: Dynamics, effort: float = 1, seed: int = 0
 ) -> list[Imagined]:
     """The estimate is from the members' mean, and its error is how far single members differ about it."""
     rollouts = effort * np.clip(STEPS / episodes.horizon, 8, MOST_ROLLOUTS)
     counts = [judge.elites * math.ceil(rollouts * (PLANNER_SHARE if target.plans else 1)) for target in targets]
     members = [np.r_[np.arange(count) % judge.elites, np.full(count, judge.elites)] for count in counts]
-    played = _play(targets, episodes, World(judge), members, seed)
+    played = _play(targets, episodes, World(judge, episodes.data), members, seed)
     found = []
     for own, (plain, worst, best, known) in zip(members, played, strict=True):
         low, high = (interval(returns, own) for returns in (worst, best))
@@ -89,8 +89,9 @@ def _play(
     # The nth rollout of every policy in every member has the same start, so that they differ for no other reason.
     starts = rng.choice(episodes.starts, max(map(len, members)))
     turns = [np.r_[np.arange(len(own) // 2) // own.max(), np.arange(len(own) // 2)] for own in members]
-    observations = data.observations[starts[np.concatenate(turns)]].astype(float)
     cuts, elites = np.cumsum(list(map(len, members)))[:-1], np.concatenate(members)
+    rows = starts[np.concatenate(turns)]
+    states, observations = world.start(rows, rng, elites), data.observations[rows].astype(float)
     acts, discounts = [target.episode(rng) for target in targets], episodes.discount ** np.arange(episodes.horizon)
     # Far from the data a model can promise anything.
     lowest, highest = np.array([data.rewards.min(), data.rewards.max()]) + np.array([-1, 1]) * np.ptp(data.rewards)
@@ -100,16 +101,17 @@ def _play(
         if not (live := alive > NEGLIGIBLE).any():
             break
         parts = zip(acts, np.split(observations, cuts), np.split(live, cuts), strict=True)
-        actions = np.concatenate([act(states, own) for act, states, own in parts if own.any()])
-        step = world.step(observations[live], actions, rng, elites[live])
+        actions = np.concatenate([act(seen, own) for act, seen, own in parts if own.any()])
+        step = world.step(states[live], actions, rng, elites[live])
         rewards = discount * np.nan_to_num(step.rewards).clip(lowest, highest)
+        stopped = step.lost | (step.cut & (left > discount))  # A cut matters only if there is more to play.
         unknown = known[live] & (
-            step.lost | ~(step.uncertainty <= LENIENCE * world.threshold) | episodes.untried(actions)
+            stopped | ~(step.uncertainty <= LENIENCE * world.threshold) | episodes.untried(actions)
         )
         known[live] &= ~unknown
         rest = (bounds.rates * left + bounds.endings * discount)[:, None]
         returns[0, live] += alive[live] * rewards
         returns[1:, live] += alive[live] * (known[live] * rewards + unknown * rest)
-        alive[live] *= np.where(step.lost, 0, 1 - step.terminals)
-        observations[live] = step.next_observations
+        alive[live] *= np.where(stopped, 0, 1 - step.terminals)
+        states[live], observations[live] = step.states, step.next_observations
     return np.split(np.vstack([returns, known]), cuts, axis=1)

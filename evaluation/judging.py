@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from leadline.dynamics.gaussian.ensemble import Ensemble
+from leadline.dynamics.trained import Dynamics
 from leadline.engine.runtime import Runtime
 from leadline.evaluation.fitted_q import FittedQ
 from leadline.evaluation.imagined import Imagined, imagine
@@ -79,7 +79,7 @@ def _from_model(found: Imagined) -> dict[str, Estimate]:
 
 
 def judge_policies(
-    targets: Sequence[TargetPolicy], episodes: Episodes, judge: Ensemble, seed: int = 0
+    targets: Sequence[TargetPolicy], episodes: Episodes, judge: Dynamics, seed: int = 0
 ) -> dict[str, Any]:
     """`judge` is an ensemble that no target was trained in. Verdicts ignore the discount of `episodes`."""
     from_logs, members = FromLogs(episodes), []

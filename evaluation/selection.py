@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from leadline.console import figure, say
-from leadline.dynamics.gaussian.ensemble import Ensemble
+from leadline.dynamics.trained import Dynamics
 from leadline.engine.board import Board
 from leadline.engine.loop import Monitor
 from leadline.engine.trainer import Status, Trainer
@@ -26,7 +26,7 @@ CULL_AFTER, CULL_EFFORT = 0.4, 0.5
 class Cull(Monitor):
     """Once, part-way, stops the members whose returns in the judge are far behind the best one's."""
 
-    def __init__(self, trainer: Trainer, episodes: Episodes, judge: Ensemble) -> None:
+    def __init__(self, trainer: Trainer, episodes: Episodes, judge: Dynamics) -> None:
         self.trainer, self.episodes, self.judge, self.done = trainer, episodes, judge, torch.tensor(False)
 
     def state(self) -> dict[str, Tensor]:

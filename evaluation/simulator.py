@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from leadline.data.dataset import Dataset
 from leadline.data.history import History
-from leadline.data.relabel import Reward
+from leadline.data.relabel import NewReward
 from leadline.data.schema import Array, Schema
 from leadline.errors import InputError
 from leadline.policies.policy import Policies
@@ -95,7 +95,7 @@ def simulate(
     episodes: int,
     seed: int = 0,
     discounts: Array | float = 1.0,
-    new_reward: Reward | None = None,
+    new_reward: NewReward | None = None,
 ) -> Outcome:
     """Every member plays the same starting states, side by side, with one policy call per step for all of them."""
     schema, shape = policies.schema, (len(policies), episodes)
@@ -109,6 +109,7 @@ def simulate(
 
         history, encoded, act = History(schema), None, policies.episode()
         returns, discounted, weights = np.zeros(shape), np.zeros(shape), np.ones((len(policies), 1))
+        score = new_reward and new_reward.stepwise()
         while playing:
             live, rewards = np.zeros(shape, bool), np.zeros(shape)
             live[tuple(np.transpose(list(playing)))] = True
@@ -119,8 +120,9 @@ def simulate(
                 observations[key], rewards[key], terminated, truncated, _ = env.step(action)
                 if terminated or truncated:
                     del playing[key]
-            if new_reward is not None:
-                rewards[live] = new_reward(before[live], actions[live], observations[live], rewards[live])
+            if score is not None:
+                lanes = (each.reshape(live.size, *each.shape[2:]) for each in (before, actions, observations, rewards))
+                rewards = np.where(live, np.reshape(score(*lanes), shape), 0)
             returns += rewards
             discounted += weights * rewards
             weights *= np.reshape(discounts, (-1, 1))

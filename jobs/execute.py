@@ -2,100 +2,119 @@
 
 import shutil
 import time
-from dataclasses import asdict
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from leadline.console import say
-from leadline.data.audit import audit
+from leadline.data import tasks
 from leadline.data.dataset import Dataset
 from leadline.data.load import load_dataset
-from leadline.data.reading import Reading
-from leadline.data.schema import Schema
-from leadline.dynamics.gaussian.likelihood import EnsembleConfig
-from leadline.dynamics.gaussian.training import EnsembleJob, default_steps
+from leadline.dynamics.fitting import Fitting
+from leadline.dynamics.kinds import stored_kind
+from leadline.dynamics.uncertainty import MEASURES
+from leadline.engine import memory
 from leadline.engine.loop import Watchers
-from leadline.engine.options import Compile, Precision
-from leadline.engine.population import Member, Population
+from leadline.engine.population import Population
+from leadline.engine.record import DataRecord, DynamicsRecord, PolicyRecord, Record
 from leadline.engine.run_folder import RunFolder
-from leadline.engine.runtime import Runtime, choose_runtime
+from leadline.engine.runtime import Runtime
+from leadline.errors import InputError
 from leadline.jobs.cluster import Pool, in_turn
+from leadline.jobs.known import known_outcomes
 from leadline.jobs.loading import load_dynamics
-from leadline.jobs.methods import config_class
-from leadline.jobs.policy_job import PolicyJob
+from leadline.jobs.methods import stored_method
+from leadline.jobs.policy_job import train_policies
 from leadline.jobs.results import Run
 from leadline.jobs.shares import SHARES, gather, shares
+from leadline.parts import Using
+from leadline.policies.method import Setup
 
 
-def split_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Those that say how to read the data, and the settings."""
-    reading = {name: value for name, value in options.items() if name in Reading.__annotations__}
-    return reading, {name: value for name, value in options.items() if name not in reading}
-
-
-def checked_data(source: str | Path | Dataset, reading: dict[str, Any]) -> Dataset:
-    """Training says first whatever `inspect` would warn of."""
-    data = load_dataset(source, **reading)
-    for warning in audit(data).warnings:
-        say(f"Warning: {warning}")
-    return data
-
-
-def data_record(data: Dataset) -> dict[str, Any]:
-    return {"source": data.source, "sha256": data.fingerprint, "rows": len(data), "env": data.env}
-
-
-def ensemble_record(
-    config: EnsembleConfig, rows: int, seed: int, device: str | None, precision: Precision, compile: Compile
-) -> dict[str, Any]:
-    config = config.changed({"steps": config.steps or default_steps(rows, config.batch_size)})
-    runtime = choose_runtime(device, precision, compile, (config.steps or 0) * config.members)
-    return {"method": "dynamics", "settings": asdict(config), "seed": int(seed), "runtime": asdict(runtime)}
-
-
+@memory.explained()
 def execute(
-    folder: RunFolder, data: Dataset, device: str | None = None, watchers: Watchers = lambda _: (), pool: Pool = in_turn
+    folder: RunFolder,
+    data: Dataset,
+    device: str | None = None,
+    watchers: Watchers = lambda _: (),
+    using: Using = (),
+    pool: Pool = in_turn,
 ) -> Run:
     """Finish the run in a folder that the caller holds, on `device` if not on the one recorded."""
-    record, began = folder.config, time.perf_counter()
-    if record.get("ensemble") is not None:
-        own = record["ensemble"] | {"data": record["data"]}
-        pool(data, [partial(finish, RunFolder(folder.path / "dynamics"), own, device=device)])
-    if record.get("share"):
-        pool(data, [partial(finish, part, own, device=device) for part, own in shares(folder)])
-        summary = gather(folder)
-    else:
-        runtime = Runtime(**record["runtime"]).on(device)
-        say(f"Training {record['method']} on {len(data):,} rows ({runtime}).")
-        summary = {"method": record["method"], "runtime": str(runtime)} | _job(folder, data, runtime).run(
-            folder, watchers
-        )
-    folder.write("summary.json", summary | {"seconds": time.perf_counter() - began})
-    if record.get("share"):
-        shutil.rmtree(folder.path / SHARES)
-    return Run(folder.path, folder.read("summary.json"))
+    record, began, job = folder.record, time.perf_counter(), Job(folder, data, device, watchers, using, pool)
+    summary = job.model(record) if isinstance(record, DynamicsRecord) else job.policies(folder.record_as(PolicyRecord))
+    folder.write("summary.json", {"method": record.method} | summary | {"seconds": time.perf_counter() - began})
+    shutil.rmtree(folder.path / SHARES, ignore_errors=True)
+    return Run(folder.path, folder.read("summary.json"), using)
 
 
-def finish(folder: RunFolder, record: dict[str, Any], data: Dataset, **options: Any) -> None:
+def finish(folder: RunFolder, record: Record, data: Dataset, **options: Any) -> None:
     """Start or continue a run within a run. It waits for the lock, which a lost worker may be slow to give up."""
     if not folder.finished:
         with folder.hold(wait=60) if folder.started else folder.create(record):
             execute(folder, data, **options)
 
 
-def _job(folder: RunFolder, data: Dataset, runtime: Runtime) -> EnsembleJob | PolicyJob:
-    record = folder.config
-    if record["method"] == "dynamics":
-        return EnsembleJob(data, EnsembleConfig.stored(record["settings"]), record["seed"], runtime)
-    config = config_class(record["method"]).stored(record["settings"])
-    return PolicyJob(
-        method=record["method"],
-        data=data,
-        schema=Schema.from_json(record["schema"]),
-        population=Population(config, [Member(**member) for member in record["members"]]),
-        runtime=runtime,
-        ensemble=load_dynamics(folder.path) if record["model_based"] else None,
-        env=record["env"],
-        episodes=record["episodes"],
-    )
+@dataclass(frozen=True)
+class Job:
+    folder: RunFolder
+    data: Dataset
+    device: str | None
+    watchers: Watchers
+    using: Using
+    pool: Pool
+
+    def model(self, record: DynamicsRecord) -> dict[str, Any]:
+        kind, runtime = stored_kind(record.model, self.using), self._runtime(record)
+        config = kind.Config().changed(record.settings)
+        dynamics, found = kind.fit(Fitting(self.data, config, record.seed, runtime, self.folder, self.watchers))
+        if not dynamics.held_out:
+            raise InputError(f"{record.model} was not calibrated. End its `fit` with `diagnose(model, job)`.")
+        dynamics.save(self.folder.path)
+        return {"model": record.model, "runtime": str(runtime), "steps": 0, "members": []} | found
+
+    def policies(self, record: PolicyRecord) -> dict[str, Any]:
+        folder, data = self.folder, self.data
+        method = stored_method(record.method, record.settings, self.using)
+        if record.ensemble is not None:
+            self.pool(data, [self._part(RunFolder(folder.path / "dynamics"), record.ensemble)])
+        dynamics = load_dynamics(folder.path, self.using) if record.model_based else None
+        measure = method.pessimism and method.pessimism.uncertainty
+        if dynamics and measure and measure not in MEASURES and not record.within:
+            # A measure of the user's own needs its held-out quantiles, so the run keeps a copy of the model with them.
+            dynamics.calibrate(data, measures=[measure])
+            dynamics.save(folder.path)
+        if record.share:
+            self.pool(data, [self._part(*share) for share in shares(folder)])
+            return gather(folder)
+
+        known = known_outcomes(record.reward_function, record.terminal_function, record.env, self.using)
+        ends = record.terminal_function is not None or tasks.known_to_end(record.env)
+        runtime = self._runtime(record)
+        setup = Setup(Population(method, record.members), data, record.schema, runtime, dynamics, known, ends)
+        return train_policies(setup, record, folder, self.watchers)
+
+    def _part(self, folder: RunFolder, record: Record) -> Callable[[Dataset], None]:
+        return partial(finish, folder, record, device=self.device, watchers=self.watchers, using=self.using)
+
+    def _runtime(self, record: DynamicsRecord | PolicyRecord) -> Runtime:
+        runtime = record.runtime.on(self.device)
+        say(f"Training {record.method} on {len(self.data):,} rows ({runtime}).")
+        return runtime
+
+
+def recorded_data(recorded: DataRecord, data: str | Path | Dataset | None) -> Dataset:
+    """The dataset that a run began with: `data`, or else the file that it names."""
+    if not isinstance(data, Dataset):
+        path: Any = data or (recorded.source and recorded.source.path)
+        if path is None:
+            raise InputError("This run's dataset was in memory. Pass it again: leadline.resume(run, data).")
+        data = load_dataset(path, **(recorded.source.options if recorded.source else {}))
+    if data.fingerprint != recorded.sha256:
+        raise InputError(
+            f"The dataset is not the one that this run began with: it has {len(data):,} rows, the run's had "
+            f"{recorded.rows:,}, and their hashes differ. Name the original with --data, or start a new run."
+        )
+    return data

@@ -1,28 +1,30 @@
-"""Open what a run has saved."""
+"""Open what a run has saved. `using` offers again any parts of the user's own that the run was trained with."""
 
+from dataclasses import dataclass, field
+from functools import cache, partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
-from leadline.data import tasks
 from leadline.data.dataset import Dataset
 from leadline.data.scaling import Scaling
 from leadline.data.schema import Schema
-from leadline.dynamics.gaussian.ensemble import FILE, Ensemble
-from leadline.dynamics.pessimism import RewardRange
-from leadline.engine.device_rows import space_of
-from leadline.engine.population import Member, Population, Settings
+from leadline.dynamics import kinds
+from leadline.dynamics.trained import FILE, Dynamics
+from leadline.engine.population import Member, Population
+from leadline.engine.record import AutoRecord
 from leadline.engine.run_folder import RunFolder
 from leadline.engine.runtime import Runtime
 from leadline.engine.storage import load_tensors
+from leadline.engine.typed import from_json
 from leadline.errors import InputError
-from leadline.jobs.methods import METHODS, config_class, learner_class
-from leadline.planners.lookahead import Planner, PlanningConfig
-from leadline.planners.mpc import MPC
-from leadline.planners.planning_policy import PlanningPolicy
+from leadline.jobs.known import known_outcomes
+from leadline.jobs.methods import METHODS, stored_method
+from leadline.jobs.results import parts_for
+from leadline.parts import Using
+from leadline.policies.method import Saved
 from leadline.policies.policy import Policies, Policy
 from leadline.policies.support import Support
 
@@ -30,83 +32,113 @@ RunPath = str | PathLike[str]
 POLICY_FILE = "policy.safetensors"
 
 
-def load_dynamics(run: RunPath) -> Ensemble:
-    """The ensemble of a `dynamics` run, or of a model-based method's run."""
+@dataclass(frozen=True)
+class SavedMember:
+    seed: int
+    swept: dict[str, float]
+    diverged: bool
+
+
+@dataclass(frozen=True)
+class PolicyFile:
+    """The description in a policy file."""
+
+    method: str
+    settings: dict[str, Any]
+    members: list[SavedMember]
+    schema: Schema
+    scaling: Scaling
+    runtime: Runtime = field(default_factory=Runtime)
+    env: str | None = None
+    reward_function: str | None = None
+    terminal_function: str | None = None
+
+
+class Loaded(NamedTuple):
+    policies: Policies
+    about: PolicyFile
+    saved: Saved
+
+    def policy(self, member: int) -> Policy:
+        return self.saved.population.configs[member].present(self.policies[member], self.saved)
+
+
+def load_dynamics(run: RunPath, using: Using = ()) -> Dynamics:
+    """The model of a `dynamics` run, or of a model-based method's run."""
+    using = parts_for(run, using)
     for folder in (Path(run), Path(run) / "dynamics"):
         if (folder / FILE).is_file():
-            return Ensemble.load(folder)
-    if (part := RunFolder(Path(run))).started and part.config.get("model_based") and (whole := part.whole):
-        return load_dynamics(whole)
+            return kinds.load(folder, using)
+    if (part := RunFolder(Path(run))).started and part.record.model_based and (whole := part.whole):
+        return load_dynamics(whole, using)
     raise InputError(f"{Path(run)} has no trained ensemble. Name a finished run of `dynamics` or a model-based method.")
 
 
-def reusable_dynamics(run: RunPath, data: Dataset) -> Ensemble:
+def reusable_dynamics(run: RunPath, data: Dataset, using: Using = ()) -> Dynamics:
     """The same, refused unless it has learned this dataset's columns and reward."""
-    ensemble = load_dynamics(run)
-    ensemble.check_fits(data.schema)
-    ensemble.check_rewards(data)
-    return ensemble
+    dynamics = load_dynamics(run, using)
+    dynamics.check_fits(data.schema)
+    dynamics.check_rewards(data)
+    return dynamics
 
 
 def policy_runs(run: RunPath) -> list[Path]:
     """The folders that hold a run's policies: its own, or one for each method that `auto` has trained."""
     if not _is_auto(run):
         return [Path(run)]
-    folders = [Path(run) / method for method in RunFolder(Path(run)).config["candidates"] if method in METHODS]
+    folders = [Path(run) / name for name in RunFolder(Path(run)).record_as(AutoRecord).candidates if name in METHODS]
     return [folder for folder in folders if (folder / POLICY_FILE).is_file()] or [Path(run)]
 
 
 def _is_auto(run: RunPath) -> bool:
-    return (folder := RunFolder(Path(run))).started and folder.config["method"] == "auto"
+    return (folder := RunFolder(Path(run))).started and folder.record.method == "auto"
 
 
-def load_policies(run: RunPath) -> tuple[Policies, dict[str, Any]]:
-    """All of a run's policies, and the file's description of them."""
-    path = Path(run) / POLICY_FILE
+def load_policies(run: RunPath, using: Using = ()) -> Loaded:
+    """All of a run's policies."""
+    path, using = Path(run) / POLICY_FILE, parts_for(run, using)
     if not path.is_file():
         raise InputError(f"{Path(run)} has no policy. Name a folder that `leadline train` wrote with --out.")
-    weights, about = load_tensors(path)
-    schema, config = Schema.from_json(about["schema"]), config_class(about["method"]).stored(about["settings"])
-    scaling = Scaling.from_json(about["scaling"])
+    weights, description = load_tensors(path)
+    about: PolicyFile = from_json(PolicyFile, description)
+    method = stored_method(about.method, about.settings, using)
+    saved = Saved(
+        Population(method, [Member(member.seed, member.swept) for member in about.members]),
+        about.schema,
+        about.scaling,
+        about.runtime,
+        dynamics=cache(lambda: load_dynamics(run, using)),
+        known=partial(known_outcomes, about.reward_function, about.terminal_function, about.env, using),
+    )
     with torch.random.fork_rng(devices=[]):
-        learner = learner_class(about["method"], schema.discrete)(config, space_of(schema))
-    if isinstance(learner, MPC) and isinstance(config, PlanningConfig):
-        members = [Member(member["seed"], member["swept"]) for member in about["members"]]
-        learner.settings = Population(config, members).build(Settings)
-        mdp = config.mdp(load_dynamics(run), scaling, tasks.termination_rule(about["env"]))
-        # Only the form of its pessimism matters here: the numbers are among the weights.
-        learner.attach(mdp, config.pessimism(RewardRange(1, 0, 0, np.zeros(0)), torch.ones(1)))
-    actor = learner.deployed()
-    if isinstance(actor, Planner):
-        actor.runtime = Runtime(**about["runtime"]).on("cpu")
+        actor = method.restore(saved)
+    actor.run_on(about.runtime)
     for name, tensor in actor.state_dict(keep_vars=True).items():
-        tensor.data = weights[f"actor.{name}"]
+        if (stored := weights.get(f"actor.{name}")) is None or stored.shape[1:] != tensor.shape[1:]:
+            raise InputError(f"{about.method} has changed since {Path(run)} was trained: its {name} does not fit.")
+        tensor.data = stored
     support = Support(**{name.split(".")[1]: tensor for name, tensor in weights.items() if name.startswith("support.")})
-    return Policies(actor, schema, scaling, support), about
+    return Loaded(Policies(actor, about.schema, about.scaling, support), about, saved)
 
 
-def load_policy(run: RunPath, member: int | None = None) -> Policy:
+def load_policy(run: RunPath, member: int | None = None, using: Using = ()) -> Policy:
     """A run's final policy: that of `member`, or else the pick of `auto`, or the first that did not diverge."""
     if _is_auto(run):
         if not (folder := RunFolder(Path(run))).finished:
             raise InputError(f"{folder.path} has not picked a policy yet. Continue it with `leadline resume`.")
         summary = folder.read("summary.json")
-        methods, member = (
-            [each["method"] for each in summary["members"]],
-            summary["selected"] if member is None else member,
-        )
+        methods = [each["method"] for each in summary["members"]]
+        member = summary["selected"] if member is None else member
         _check_member(run, member, len(methods))
-        return load_policy(folder.path / methods[member], member - methods.index(methods[member]))
-    policies, about = load_policies(run)
+        position = member - methods.index(methods[member])
+        return load_policy(folder.path / methods[member], position, parts_for(run, using))
+    loaded = load_policies(run, using)
     if member is None:
-        member = next((index for index, each in enumerate(about["members"]) if not each["diverged"]), None)
+        member = next((index for index, each in enumerate(loaded.about.members) if not each.diverged), None)
         if member is None:
             raise InputError(f"Every member of {Path(run)} diverged. To load a last good state anyway, name a member.")
-    _check_member(run, member, len(policies))
-    if isinstance(policies.actor, Planner):
-        config = policies.actor.config.changed(about["members"][member]["swept"])
-        return PlanningPolicy(policies[member], config, load_dynamics(run))
-    return policies[member]
+    _check_member(run, member, len(loaded.policies))
+    return loaded.policy(member)
 
 
 def _check_member(run: RunPath, member: int, members: int) -> None:

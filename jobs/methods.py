@@ -2,140 +2,95 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from pkgutil import resolve_name
+from collections.abc import Mapping
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from leadline.errors import InputError, unknown
+from leadline.errors import InputError
+from leadline.parts import Using, chosen, name_of, needed, offered
 
 if TYPE_CHECKING:
-    from leadline.policies.base import PolicyConfig, PolicyLearner
+    from leadline.data.schema import Schema
+    from leadline.policies.method import Method
 
-
-@dataclass(frozen=True)
-class Method:
-    """Classes are named as `module:Class`, within the package."""
-
-    summary: str
-    config: str
-    continuous: str | None
-    discrete: str | None
-
-
-_SAC, _DISCRETE_SAC = "policies.sac:SAC", "policies.discrete_sac:DiscreteSAC"
-_GRADIENT = "planners.policy_gradient:PolicyGradient"
+# The module that exports each one under its own name, and what it is.
 METHODS = {
-    "mopo": Method(
-        "SAC in a learned model whose rewards are lowered by its uncertainty",
-        "planners.mopo:MOPOConfig", _SAC, _DISCRETE_SAC,
-    ),
-    "morel": Method(
-        "SAC in a learned model that halts wherever it is uncertain",
-        "planners.morel:MOReLConfig", _SAC, _DISCRETE_SAC,
-    ),
-    "mobile": Method(
-        "SAC in a learned model, penalised where its members disagree about value",
-        "planners.mobile:MOBILEConfig", "planners.mobile:MOBILE", None,
-    ),
-    "combo": Method(
-        "CQL on logged and imagined rows",
-        "planners.combo:COMBOConfig", "policies.cql:CQL", None,
-    ),
-    "rambo": Method(
-        "SAC in a learned model that is trained against it",
-        "planners.rambo:RAMBOConfig", "planners.rambo:RAMBO", None,
-    ),
-    "mppi": Method(
-        "plan each action in the model, by a weighted mean of random plans",
-        "planners.mpc:MPPIConfig", "planners.mpc:MPC", None,
-    ),
-    "cem": Method(
-        "plan each action in the model, by refitting to the best random plans",
-        "planners.mpc:CEMConfig", "planners.mpc:MPC", None,
-    ),
-    "a2c": Method(
-        "advantage actor-critic in a pessimistic model, or on logged episodes alone",
-        "planners.policy_gradient:A2CConfig", _GRADIENT, _GRADIENT,
-    ),
-    "reinforce": Method(
-        "a2c with sampled returns in place of the critic's",
-        "planners.policy_gradient:ReinforceConfig", _GRADIENT, _GRADIENT,
-    ),
-    "bc": Method(
-        "copy the logged actions, or only the best episodes'",
-        "policies.bc:BCConfig", "policies.bc:BC", "policies.bc:BC",
-    ),
-    "sac": Method(
-        "soft actor-critic on the logged rows alone, with a pull towards their actions",
-        "policies.sac:SACConfig", _SAC, _DISCRETE_SAC,
-    ),
-    "td3-bc": Method(
-        "TD3 with a pull towards logged actions",
-        "policies.td3_bc:TD3BCConfig", "policies.td3_bc:TD3BC", None,
-    ),
-    "rebrac": Method(
-        "td3-bc whose critic also pays for leaving the logged actions",
-        "policies.rebrac:ReBRACConfig", "policies.rebrac:ReBRAC", None,
-    ),
-    "iql": Method(
-        "value only logged actions, and copy the better ones",
-        "policies.iql:IQLConfig", "policies.iql:IQL", None,
-    ),
-    "awac": Method(
-        "copy logged actions in proportion to their advantage",
-        "policies.awac:AWACConfig", "policies.awac:AWAC", None,
-    ),
-    "cql": Method(
-        "push down the values of actions that were not logged",
-        "policies.cql:CQLConfig", "policies.cql:CQL", "policies.cql:DiscreteCQL",
-    ),
-    "bcq": Method(
-        "choose the best among actions like the logged ones",
-        "policies.bcq:BCQConfig", "policies.bcq:BCQ", "policies.bcq:DiscreteBCQ",
-    ),
-    "bear": Method(
-        "stay within the support of the logged actions",
-        "policies.bear:BEARConfig", "policies.bear:BEAR", None,
-    ),
-    "brac": Method(
-        "pay for diverging from a fitted copy of the logging policy",
-        "policies.brac:BRACConfig", "policies.brac:BRAC", None,
-    ),
-    "sac-n": Method(
-        "SAC that believes the lowest of many critics",
-        "policies.sac_n:SACNConfig", _SAC, None,
-    ),
-    "edac": Method(
-        "sac-n with fewer critics, kept diverse",
-        "policies.sac_n:EDACConfig", "policies.sac_n:EDAC", None,
-    ),
-    "dqn": Method(
-        "Double DQN on the logged rows (discrete actions)",
-        "policies.base:CriticConfig", None, "policies.dqn:DQN",
-    ),
-    "ensemble-dqn": Method(
-        "DQN with many heads, acting on their mean (discrete actions)",
-        "policies.dqn:EnsembleDQNConfig", None, "policies.dqn:DQN",
-    ),
-    "rem": Method(
-        "DQN trained on random mixtures of its heads (discrete actions)",
-        "policies.dqn:EnsembleDQNConfig", None, "policies.dqn:REM",
-    ),
-}  # fmt: skip
+    "mopo": ("planners.mopo", "SAC in a learned model whose rewards are lowered by its uncertainty"),
+    "morel": ("planners.morel", "SAC in a learned model that halts wherever it is uncertain"),
+    "mobile": ("planners.mobile", "SAC in a learned model, penalised where its members disagree about value"),
+    "combo": ("planners.combo", "CQL on logged and imagined rows"),
+    "rambo": ("planners.rambo", "SAC in a learned model that is trained against it"),
+    "mppi": ("planners.mpc", "plan each action in the model, by a weighted mean of random plans"),
+    "cem": ("planners.mpc", "plan each action in the model, by refitting to the best random plans"),
+    "a2c": ("planners.policy_gradient", "advantage actor-critic in a pessimistic model, or on logged episodes alone"),
+    "reinforce": ("planners.policy_gradient", "a2c with sampled returns in place of the critic's"),
+    "bc": ("policies.bc", "copy the logged actions, or only the best episodes'"),
+    "sac": ("policies.sac", "soft actor-critic on the logged rows alone, with a pull towards their actions"),
+    "td3-bc": ("policies.td3_bc", "TD3 with a pull towards logged actions"),
+    "rebrac": ("policies.rebrac", "td3-bc whose critic also pays for leaving the logged actions"),
+    "iql": ("policies.iql", "value only logged actions, and copy the better ones"),
+    "awac": ("policies.awac", "copy logged actions in proportion to their advantage"),
+    "cql": ("policies.cql", "push down the values of actions that were not logged"),
+    "bcq": ("policies.bcq", "choose the best among actions like the logged ones"),
+    "bear": ("policies.bear", "stay within the support of the logged actions"),
+    "brac": ("policies.brac", "pay for diverging from a fitted copy of the logging policy"),
+    "sac-n": ("policies.sac_n", "SAC that believes the lowest of many critics"),
+    "edac": ("policies.sac_n", "sac-n with fewer critics, kept diverse"),
+    "dqn": ("policies.dqn", "Double DQN on the logged rows (discrete actions)"),
+    "ensemble-dqn": ("policies.dqn", "DQN with many heads, acting on their mean (discrete actions)"),
+    "rem": ("policies.dqn", "DQN trained on random mixtures of its heads (discrete actions)"),
+}
 
 
-def config_class(method: str) -> type[PolicyConfig]:
-    if method not in METHODS:
-        raise unknown("method", method, METHODS)
-    found: type[PolicyConfig] = resolve_name(f"leadline.{METHODS[method].config}")
+def built_in(name: str) -> Method:
+    method: Method = getattr(import_module(f"leadline.{METHODS[name][0]}"), name.replace("-", "_"))
+    return method
+
+
+def choose_method(method: str | Method) -> Method:
+    """From a name, a `module:name` or a `Method`."""
+    from leadline.policies.method import Method
+
+    found = chosen("method", method, METHODS)
+    if isinstance(found, str):
+        return built_in(found)
+    if not isinstance(found, Method):
+        raise InputError(f"{name_of(found)} is not a leadline.Method. The manual's page on extending shows one.")
+    if found.name in ("auto", "dynamics") or (found.name in METHODS and _form(found) != _form(built_in(found.name))):
+        raise InputError(f"{found.name!r} is a built-in name, but this method has other parts. Give it its own name.")
     return found
 
 
-def learner_class(method: str, discrete: bool) -> type[PolicyLearner[Any]]:
-    """The dataset's action type picks the variant."""
-    kind = "discrete" if discrete else "continuous"
-    if (name := getattr(METHODS[method], kind)) is None:
-        able = ", ".join(other for other, entry in METHODS.items() if getattr(entry, kind))
-        raise InputError(f"The data has {kind} actions, which {method} cannot learn. These methods can: {able}.")
-    found: type[PolicyLearner[Any]] = resolve_name(f"leadline.{name}")
-    return found
+def _form(method: Method) -> list[object]:
+    """All that its settings do not say."""
+    return [type(method), method.learner, method.discrete_learner, *map(type, method.parts().values())]
+
+
+def configured(method: Method, settings: Mapping[str, Any]) -> Method:
+    """With the settings that a user gave, among which a measure may be their own."""
+    from leadline.dynamics.uncertainty import MEASURES
+
+    method = method.changed(settings)
+    if method.pessimism is None:
+        return method
+    measure = chosen("uncertainty", method.pessimism.uncertainty, MEASURES)
+    if not isinstance(measure, str) and (not callable(measure) or MEASURES.get(name_of(measure), measure) != measure):
+        raise InputError(f"A measure is a function of a Prediction with a name of its own, which {measure!r} is not.")
+    return method.changed({"uncertainty": name_of(measure) if name_of(measure) in MEASURES else measure})
+
+
+def stored_method(name: str, settings: Mapping[str, Any], using: Using = ()) -> Method:
+    """As a run recorded it. A measure that nobody offers stays a name, since few policies need theirs to act."""
+    from leadline.dynamics.uncertainty import MEASURES
+
+    method = built_in(name) if name in METHODS else choose_method(needed("method", name, using))
+    if method.pessimism is not None and (measure := str(settings.get("uncertainty"))) not in MEASURES:
+        settings = {**settings, "uncertainty": offered(measure, [*using, method.pessimism.uncertainty]) or measure}
+    return method.changed(settings)
+
+
+def check_learner(method: Method, schema: Schema) -> None:
+    if method.learner_for(schema) is None:
+        kind = "discrete" if schema.discrete else "continuous"
+        able = ", ".join(name for name in METHODS if built_in(name).learner_for(schema))
+        raise InputError(f"The data has {kind} actions, which {method.name} cannot learn. These methods can: {able}.")

@@ -10,20 +10,20 @@ import torch
 from torch import Tensor
 
 from leadline.console import say
-from leadline.data.dataset import Dataset
-from leadline.data.scaling import Scaling
 from leadline.data.schema import Array
-from leadline.dynamics.gaussian.atlas import atlas
-from leadline.dynamics.gaussian.ensemble import Ensemble
-from leadline.dynamics.gaussian.figures import regions
-from leadline.dynamics.pessimism import Halt, RewardRange
+from leadline.dynamics.atlas import atlas
+from leadline.dynamics.figures import regions
+from leadline.dynamics.pessimism import RewardRange
+from leadline.dynamics.trained import Dynamics
 from leadline.engine.board import Board
 from leadline.engine.loop import Monitor
 from leadline.engine.threads import worker_pool
 from leadline.engine.trainer import Trainer
 from leadline.evaluation.simulator import Outcome
-from leadline.planners.rollouts import Imagination
+from leadline.parts import name_of
+from leadline.planners.rollouts import Lanes
 from leadline.policies.base import BELIEVED
+from leadline.policies.method import Setup
 from leadline.policies.policy import Policies
 
 INTERIM_RUNS, INTERIM_EPISODES = 10, 2
@@ -113,11 +113,10 @@ class SimulatorRuns(Monitor):
 class VisitMaps(Monitor):
     """Draws where each member's rollouts go on the maps of known regions, taking the members in turn."""
 
-    def __init__(
-        self, trainer: Trainer, imagination: Imagination, ensemble: Ensemble, data: Dataset, scaling: Scaling
-    ) -> None:
-        self.trainer, self.lanes, self.ensemble = trainer, imagination.lanes, ensemble
-        self.scale, self.atlas = scaling.observations.joined(scaling.actions), cache(partial(atlas, ensemble, data))
+    def __init__(self, trainer: Trainer, lanes: Lanes, setup: Setup, dynamics: Dynamics) -> None:
+        self.trainer, self.lanes, self.dynamics = trainer, lanes, dynamics
+        self.scale = setup.scaling.observations.joined(setup.scaling.actions)
+        self.atlas = cache(partial(atlas, dynamics, setup.data))
         self.spent, self.drawn = FIRST_MAP_SECONDS, 0
         self.began: float | None = None
 
@@ -137,11 +136,12 @@ class VisitMaps(Monitor):
     @torch.no_grad()
     def draw(self, board: Board, member: int) -> None:
         began, lanes = time.perf_counter(), self.lanes
-        measure, threshold = lanes.mdp.measure, self.ensemble.threshold(lanes.mdp.measure)
-        if isinstance(lanes.pessimism, Halt) and self.trainer.learner.config.standardise:
-            threshold = float(lanes.pessimism.threshold[member]) / float(self.ensemble.reference(measure, True).mean())
-        states = lanes.observations[:, :VISITS]
+        measure, own = lanes.pessimism.form.uncertainty, dict(lanes.pessimism.named_buffers()).get("threshold")
+        threshold = self.dynamics.threshold(measure)
+        if own is not None and self.trainer.learner.config.standardise:
+            threshold = float(own[member]) / float(self.dynamics.reference(measure, True).mean())
+        states = lanes.model.observe(lanes.states[:, :VISITS])
         visits = self.scale.invert(torch.cat([states, lanes.policy(states)], -1)[member].cpu().numpy())
-        picture = regions(self.atlas(measure), measure, threshold, np.nan_to_num(visits))
+        picture = regions(self.atlas(measure), name_of(measure), threshold, np.nan_to_num(visits))
         board.images({"trust/5_visits": picture}, self.trainer.step, member)
         self.spent, self.drawn = self.spent + time.perf_counter() - began, self.drawn + 1

@@ -1,9 +1,10 @@
 """What a training command returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from leadline.parts import Using
 from leadline.reports.terminal import show_run
 
 
@@ -14,6 +15,8 @@ class Run:
     path: Path
     summary: dict[str, Any]
     """The contents of its summary.json."""
+    using: Using = field(default=(), repr=False, compare=False)
+    """The parts of the user's own that it was trained with, which go wherever it is passed."""
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -24,3 +27,8 @@ class Run:
 
     def show(self) -> None:
         show_run(self.path, self.summary)
+
+
+def parts_for(run: object, using: Using) -> Using:
+    """The parts that are offered for opening this run."""
+    return [*using, *run.using] if isinstance(run, Run) else using

@@ -1,24 +1,27 @@
 """A population that trains as several runs, each with a share of its members, and is then put together again."""
 
 import shutil
+from dataclasses import replace
 from typing import Any
 
 import torch
 
+from leadline.engine.record import PolicyRecord
 from leadline.engine.run_folder import RunFolder
 from leadline.engine.storage import load_tensors, save_tensors
 from leadline.jobs.loading import POLICY_FILE
 
 SHARES = "shares"
-_COMMON = ("support.", "actor.mdp.")
+_COMMON = ("support.", "actor.model.")
 
 
-def shares(folder: RunFolder) -> list[tuple[RunFolder, dict[str, Any]]]:
+def shares(folder: RunFolder) -> list[tuple[RunFolder, PolicyRecord]]:
     """Each share's folder and record."""
-    record = folder.config
-    members, size, own = record["members"], record["share"], {"share": None, "ensemble": None, "within": 2}
+    record = folder.record_as(PolicyRecord)
+    members, size = record.members, record.share or len(record.members)
+    common = replace(record, share=None, ensemble=None, within=2)
     return [
-        (RunFolder(folder.path / SHARES / str(first)), record | own | {"members": members[first : first + size]})
+        (RunFolder(folder.path / SHARES / str(first)), replace(common, members=members[first : first + size]))
         for first in range(0, len(members), size)
     ]
 

@@ -1,6 +1,5 @@
 """The pessimistic learned MDP as a Gymnasium environment, in the user's units, so that any agent can train in it."""
 
-from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -12,11 +11,10 @@ from gymnasium.vector.utils import batch_space
 from leadline.data.dataset import Dataset
 from leadline.data.inputs import checked_actions
 from leadline.data.schema import Array
-from leadline.dynamics.gaussian.ensemble import Ensemble
-from leadline.dynamics.mdp import NO_FLOOR
-from leadline.dynamics.pessimism import Penalty, RewardRange
+from leadline.dynamics.pessimism import RewardRange
+from leadline.dynamics.trained import Dynamics
 from leadline.dynamics.world import World
-from leadline.planners.base import EitherConfig
+from leadline.policies.method import Method
 
 Steps = tuple[Array, Array, Array, Array, dict[str, Any]]
 
@@ -28,14 +26,12 @@ class LearnedVectorEnv(VectorEnv[Array, Array, Array]):
     """
 
     def __init__(
-        self, ensemble: Ensemble, data: Dataset, config: EitherConfig, num_envs: int, horizon: int, anywhere: bool
+        self, dynamics: Dynamics, data: Dataset, method: Method, num_envs: int, horizon: int, anywhere: bool
     ) -> None:
-        schema, rewards = data.schema, RewardRange.of(data.rewards, data.terminals)
-        pessimism: Callable[..., Any] = config.pessimism(rewards, ensemble.reference(config.uncertainty, True))
-        self.world, self.schema = World(ensemble, config.uncertainty, pessimism), schema
-        # An agent sees only rewards, so the floor on a penalised value becomes one on each penalised reward.
-        self.floor = float(pessimism.floor) * (1 - config.discount) if isinstance(pessimism, Penalty) else NO_FLOOR
-        self.starts = data.observations if anywhere else data.observations[data.starts]
+        """Of `method`, only the pessimism and the discount are used."""
+        schema, pessimism = data.schema, method.step_map(dynamics, RewardRange.of(data.rewards, data.terminals))
+        self.world, self.schema = World(dynamics, data, pessimism.form.uncertainty, pessimism), schema
+        self.discount, self.starts = method.discount, np.arange(len(data)) if anywhere else data.starts
         self.num_envs, self.horizon, self.metadata = num_envs, horizon, {"autoreset_mode": AutoresetMode.NEXT_STEP}
 
         self.dtype = np.float64 if data.observations.dtype == np.float64 else np.float32
@@ -50,9 +46,13 @@ class LearnedVectorEnv(VectorEnv[Array, Array, Array]):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
         super().reset(seed=seed)
-        self.observations = self.np_random.choice(self.starts, self.num_envs).astype(float)
+        self.states, self.observations = self._fresh(self.num_envs)
         self.ages, self.over = np.zeros(self.num_envs, int), np.zeros(self.num_envs, bool)
         return self.observations.astype(self.dtype), {}
+
+    def _fresh(self, count: int) -> tuple[Array, Array]:
+        rows = self.np_random.choice(self.starts, count)
+        return self.world.start(rows, self.np_random), self.world.data.observations[rows].astype(float)
 
     def step(self, actions: Array) -> Steps:
         """`info` has each step's `uncertainty`, its `model_reward` before pessimism, and whether it `halted`."""
@@ -63,15 +63,17 @@ class LearnedVectorEnv(VectorEnv[Array, Array, Array]):
             actions = np.array(schema.choices)[np.reshape(actions, self.num_envs)]
         else:
             actions = checked_actions(actions, schema, self.num_envs).clip(schema.low, schema.high)
-        step = self.world.step(self.observations, actions, rng)
+        step = self.world.step(self.states, actions, rng)
 
-        floor = np.where(step.halted, -np.inf, np.minimum(step.rewards, self.floor))
+        # An agent sees only rewards, so the floor on a penalised value becomes one on each penalised reward.
+        floor = np.where(step.halted, -np.inf, np.minimum(step.rewards, step.floors * (1 - self.discount)))
         rewards = np.where(going, np.maximum(step.rewards - step.penalties, floor), 0)
-        self.observations = step.next_observations
-        self.observations[self.over] = rng.choice(self.starts, int(self.over.sum()))
+        self.states, self.observations = step.states, step.next_observations
+        if self.over.any():
+            self.states[self.over], self.observations[self.over] = self._fresh(int(self.over.sum()))
         self.ages = np.where(going, self.ages + 1, 0)
         terminated = going & (rng.random(self.num_envs) < step.terminals)
-        truncated = going & ~terminated & (step.lost | (self.ages >= self.horizon))
+        truncated = going & ~terminated & (step.lost | step.cut | (self.ages >= self.horizon))
         self.over = terminated | truncated
         info = {"uncertainty": step.uncertainty, "model_reward": step.rewards, "halted": step.halted}
         masks = {f"_{name}": going for name in info}

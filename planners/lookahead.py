@@ -9,26 +9,28 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from leadline.dynamics.mdp import LearnedMDP, Step, ran_away
+from leadline.dynamics.model import Model, Step, ran_away
+from leadline.dynamics.pessimism import StepMap
 from leadline.engine.config import Fraction, Range, Size, Weight
 from leadline.engine.noise import Noise, streams
 from leadline.engine.population import Settings
 from leadline.engine.runtime import Runtime
 from leadline.engine.scan import Scan
-from leadline.engine.transitions import Space, Transitions
-from leadline.planners.base import EitherConfig
+from leadline.engine.spaces import Space
+from leadline.engine.transitions import Transitions
+from leadline.policies.iql import IQLConfig
 from leadline.policies.networks import Actor, Episode, PlainGaussianActor
 
 COLD_ITERATIONS, GPU_ROWS = 2, 64
 
 
 @dataclass(frozen=True)
-class PlanningConfig(EitherConfig):
+class PlanningConfig(IQLConfig):
     steps: Size = 10_000
     """Updates of the cloned policy and the value."""
-    horizon: Size = 12
+    horizon: Annotated[int, Range(1, 10_000)] = 12
     """Steps in each plan."""
-    candidates: Annotated[int, Range(2)] = 64
+    candidates: Annotated[int, Range(2, 1_000_000)] = 64
     """Plans tried in each round."""
     iterations: Annotated[int, Range(1)] = 1
     """Rounds of candidates for each action. A first step, with no earlier plan to start from, takes two more."""
@@ -36,8 +38,6 @@ class PlanningConfig(EitherConfig):
     """How far candidates stray, in standard deviations of the cloned policy."""
     smoothing: Fraction = 0.8
     """The correlation between a candidate's offsets at one step and the next."""
-    penalty: Weight = 0.3
-    """What each held-out mean of uncertainty costs, in typical rewards."""
 
     def refit(self, plans: Tensor, returns: Tensor, spread: Tensor, settings: Settings) -> tuple[Tensor, Tensor]:
         """The next round's mean and spread, from plans shaped (population, row, candidate, step, action)."""
@@ -47,18 +47,18 @@ class PlanningConfig(EitherConfig):
 class Ahead(nn.Module):
     """One step of every candidate: the cloned action plus its offset, and the elites' mean outcome."""
 
-    observations: Tensor
+    states: Tensor
 
-    def __init__(self, prior: Actor, mdp: LearnedMDP, like: Tensor) -> None:
+    def __init__(self, prior: Actor, model: Model, like: Tensor) -> None:
         super().__init__()
-        self.prior, self.mdp = prior, mdp
-        self.register_buffer("observations", torch.zeros_like(like))
+        self.prior, self.model = prior, model
+        self.register_buffer("states", torch.zeros_like(like))
 
     def forward(self, offsets: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
-        now = self.observations
-        step = self.mdp(now, (self.prior(now) + offsets).clamp(-1, 1), None)
+        now = self.model.observe(self.states)
+        step, following = self.model.step(self.states, (self.prior(now) + offsets).clamp(-1, 1), None)
         rows, lost = step.pack(), ran_away(step.next_observations, torch.zeros_like(now))
-        now.copy_(torch.where(lost[..., None], now, step.next_observations))
+        self.states.copy_(torch.where(lost[..., None], self.states, following))
         return rows, step.uncertainty
 
 
@@ -73,15 +73,16 @@ class Planner(Actor):
     def __init__(
         self,
         config: PlanningConfig,
+        space: Space,
         settings: Settings,
         prior: PlainGaussianActor,
         value: nn.Module,
-        mdp: LearnedMDP,
-        pessimism: nn.Module,
+        model: Model,
+        pessimism: StepMap,
     ) -> None:
         super().__init__()
-        self.config, self.settings, self.runtime = config, copy.deepcopy(settings), Runtime()
-        self.prior, self.value, self.mdp, self.pessimism = prior, value, mdp, pessimism
+        self.config, self.space, self.settings, self.runtime = config, space, copy.deepcopy(settings), Runtime()
+        self.prior, self.value, self.model, self.pessimism = prior, value, model, pessimism
         self.reward: Callable[[Transitions], Tensor] | None = None
         """Replaces the learned reward. The learned value then no longer applies, and plans end at their last step."""
         self.scans: dict[int, Scan] = {}
@@ -89,6 +90,9 @@ class Planner(Actor):
     def __getstate__(self) -> dict[str, Any]:
         """Compiled code is bound to this object's tensors, so a copy makes its own."""
         return vars(self) | {"scans": {}}
+
+    def run_on(self, runtime: Runtime) -> None:
+        self.runtime = runtime.on("cpu")
 
     def forward(self, observations: Tensor) -> Tensor:
         return self.episode()(observations, None)
@@ -131,16 +135,17 @@ class Planner(Actor):
 
     def returns(self, observations: Tensor, plans: Tensor) -> Tensor:
         """The pessimistic worth of each plan, shaped (population, row, candidate)."""
-        starts = observations.repeat_interleave(self.config.candidates, 1)
+        starts = self.model.start(observations, None, None).repeat_interleave(self.config.candidates, 1)
         offsets = rearrange(plans, "p row candidate t a -> t p (row candidate) a").contiguous()
         scan = self._scan(starts, offsets[0])
         assert isinstance(scan.step, Ahead)
-        scan.step.observations.copy_(starts)
+        scan.step.states.copy_(starts)
         members = range(len(starts))
         rows, uncertainty = scan(offsets, [torch.Generator(starts.device)] * len(members), members)
 
-        logged = Transitions.unpack(rows, Space(starts.shape[-1], offsets.shape[-1]))
-        steps = Step(**vars(logged), uncertainty=uncertainty, halted=torch.zeros_like(uncertainty))
+        logged = Transitions.unpack(rows, self.space)
+        zeros = torch.zeros_like(uncertainty)
+        steps = Step(**vars(logged), uncertainty=uncertainty, halted=zeros, cut=zeros)
         if self.reward is None:
             values: Tensor = self.value(steps.next_observations[-1, :, None])[:, 0, :, 0]
         else:
@@ -153,5 +158,5 @@ class Planner(Actor):
     def _scan(self, starts: Tensor, offsets: Tensor) -> Scan:
         if (lanes := starts.shape[1]) not in self.scans:
             with torch.inference_mode(False):
-                self.scans[lanes] = Scan(Ahead(self.prior, self.mdp, starts), offsets.clone(), self.runtime)
+                self.scans[lanes] = Scan(Ahead(self.prior, self.model, starts), offsets.clone(), self.runtime)
         return self.scans[lanes]

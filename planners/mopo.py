@@ -1,30 +1,29 @@
-"""MOPO (Yu et al. 2020, arXiv 2005.13239): SAC in a model whose reward is r - penalty x uncertainty.
+"""MOPO (Yu et al. 2020, arXiv 2005.13239): SAC on rollouts in a learned model, whose reward is
 
-By default only uncertainty beyond an allowance is charged, or the penalty would cancel the reward for staying alive.
-It then holds the policy near the data well enough to look far ahead, with little cloning.
+    r(s, a) - penalty * max(0, u(s, a) - allowance)
+
+where u is the model's uncertainty. The paper has no allowance, but without one the penalty would cancel the reward for
+staying alive. With it, the penalty holds the policy near the data well enough to look far ahead, with little cloning.
+To avoid a failure, the critics must see it coming from far off: hence long rollouts and quick targets.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from leadline.dynamics.pessimism import Penalty
+from leadline.planners.rollouts import MBPO_PAPER, Rollouts
+from leadline.policies.discrete_sac import DiscreteSAC
+from leadline.policies.method import Method
+from leadline.policies.sac import SAC, SACConfig
 
-from leadline.dynamics.uncertainty import Measure
-from leadline.engine.config import Discount, Weight
-from leadline.planners.base import PenaltyConfig
-from leadline.planners.mbpo import MBPOConfig
-
-
-@dataclass(frozen=True)
-class MOPOConfig(MBPOConfig, PenaltyConfig):
-    uncertainty: Measure = "epistemic"
-    """The measure that drives pessimism."""
-    allowance: Weight = 0.6
-    """The uncertainty that costs nothing, as a multiple of its held-out mean."""
-    discount: Discount = 0.997
-    """How much a reward one step later is worth."""
-    cloning: Weight = 0.03
-    """The pull towards logged actions, relative to mean |Q|. It weakens where the logs try actions widely."""
-
-    PAPER: ClassVar[Mapping[str, Any]] = {
-        **MBPOConfig.PAPER, "uncertainty": "max-std", "allowance": 0, "discount": 0.99, "floor": False,
-    }  # fmt: skip
+mopo = Method(
+    name="mopo",
+    learner=SAC,
+    discrete_learner=DiscreteSAC,
+    config=SACConfig(
+        steps=20_000, batch_size=256, width=128, depth=2, standardise=True, discount=0.997,
+        critics=2, layer_norm=True, critic_rate=1e-3, critic_anneal=1 / 3, target_rate=0.05,
+        actor_rate=1e-3, actor_anneal=1 / 3, cloning=0.03,
+        temperature=0.003, temperature_rate=5e-4, entropy_backup=0,
+    ),
+    source=Rollouts(horizon=50, real_share=0.5, rollout_every=200, rollout_rows=5_000, rounds_kept=20),
+    pessimism=Penalty(uncertainty="epistemic", penalty=1, allowance=0.6, floor=True),
+    paper=MBPO_PAPER | {"uncertainty": "max-std", "allowance": 0, "floor": False, "discount": 0.99},
+)  # fmt: skip

@@ -1,20 +1,23 @@
 """MOReL (Kidambi et al. 2020, arXiv 2005.05951): an unknown step leads to HALT, the worst place to be, for ever.
 
-The paper plans with a policy gradient, as `a2c` does. Here the planner is SAC, as in MOPO.
+    s' = HALT  if  u(s, a) > threshold,        r(HALT) = the lowest logged reward - margin
+
+where u is the largest distance between two members' predictions. The paper plans with a policy gradient, as `a2c`
+does. Here the planner is SAC, as in MOPO.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from leadline.dynamics.pessimism import Halt
+from leadline.planners.rollouts import MBPO_PAPER, Rollouts
+from leadline.policies.discrete_sac import DiscreteSAC
+from leadline.policies.method import Method
+from leadline.policies.sac import SAC, SACConfig
 
-from leadline.dynamics.uncertainty import Measure
-from leadline.planners.base import HaltConfig
-from leadline.planners.mbpo import MBPOConfig
-
-
-@dataclass(frozen=True)
-class MOReLConfig(MBPOConfig, HaltConfig):
-    uncertainty: Measure = "disagreement"
-    """The measure that decides what is unknown."""
-
-    PAPER: ClassVar[Mapping[str, Any]] = {**MBPOConfig.PAPER, "quantile": 1, "threshold": 1, "margin": 100}
+morel = Method(
+    name="morel",
+    learner=SAC,
+    discrete_learner=DiscreteSAC,
+    config=SACConfig(width=128, critic_rate=1e-3, target_rate=0.05, actor_rate=1e-3, cloning=0.25),
+    source=Rollouts(horizon=50, real_share=0.5),
+    pessimism=Halt(uncertainty="disagreement", quantile=0.99, threshold=1.5, margin=0.1),
+    paper=MBPO_PAPER | {"quantile": 1, "threshold": 1, "margin": 100},
+)

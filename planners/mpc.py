@@ -8,19 +8,27 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from leadline.dynamics.mdp import LearnedMDP
+from leadline.data.dataset import Dataset
+from leadline.data.scaling import Scaling
+from leadline.dynamics.model import Known, Model
+from leadline.dynamics.pessimism import PenaltyOrHalt, RewardRange, StepMap
+from leadline.dynamics.trained import Dynamics
 from leadline.engine.config import Range, Weight
 from leadline.engine.population import Settings
 from leadline.planners.lookahead import Planner, PlanningConfig
+from leadline.planners.planning_policy import PlanningPolicy
 from leadline.policies.iql import IQL, IQLConfig
+from leadline.policies.method import Method, Saved
 from leadline.policies.networks import Actor, PlainGaussianActor
+from leadline.policies.policy import Policy
 
 
 @dataclass(frozen=True)
-class MPPIConfig(PlanningConfig, IQLConfig):
+class MPPIConfig(PlanningConfig):
     sharpness: Weight = 5.0
     """The best plan outweighs the median one by e to this power."""
 
@@ -35,9 +43,7 @@ class MPPIConfig(PlanningConfig, IQLConfig):
 
 
 @dataclass(frozen=True)
-class CEMConfig(PlanningConfig, IQLConfig):
-    iterations: Annotated[int, Range(1)] = 2
-    """Rounds of candidates for each action. A first step, with no earlier plan to start from, takes two more."""
+class CEMConfig(PlanningConfig):
     best_share: Annotated[float, Range(0, 1)] = 0.1
     """The share of candidates that the next round is fitted to."""
 
@@ -53,10 +59,37 @@ class CEMConfig(PlanningConfig, IQLConfig):
 
 
 class MPC(IQL):
-    def attach(self, mdp: LearnedMDP, pessimism: nn.Module) -> None:
+    def attach(self, model: Model, pessimism: StepMap) -> None:
         assert isinstance(self.config, PlanningConfig) and isinstance(self.policy, PlainGaussianActor)
-        # In a list, so that it is no part of what trains.
-        self._planner = [Planner(self.config, self.settings, self.policy, self.state_value, mdp, pessimism)]
+        planner = Planner(self.config, self.space, self.settings, self.policy, self.state_value, model, pessimism)
+        self._planner = [planner]  # In a list, so that it is no part of what trains.
 
     def deployed(self) -> Actor:
         return self._planner[0]
+
+
+class Planning(Method):
+    """A method whose policy needs the model in order to act."""
+
+    @property
+    def model_based(self) -> bool:
+        return True
+
+    def bind(self, dynamics: Dynamics, scaling: Scaling, known: Known, data: Dataset | None) -> Model:
+        """A loaded planner has no logs, and must act as it did in training."""
+        return super().bind(dynamics, scaling, known, None)
+
+    def restore(self, saved: Saved) -> Actor:
+        learner, dynamics = self.new_learner(saved.schema, saved.scaling), saved.dynamics()
+        learner.settings = saved.population.build(lambda member: Settings(member.config))
+        # Only the form of its pessimism matters here: the numbers are among the weights.
+        pessimism = self.step_map(dynamics, RewardRange(1, 0, 0, np.zeros(0)))
+        learner.attach(self.bind(dynamics, saved.scaling, saved.known(), None), pessimism)
+        return learner.deployed()
+
+    def present(self, policy: Policy, saved: Saved) -> PlanningPolicy:
+        return PlanningPolicy(policy, self, saved.dynamics())
+
+
+mppi = Planning("mppi", MPPIConfig(), MPC, pessimism=PenaltyOrHalt(penalty=0.3))
+cem = Planning("cem", CEMConfig(iterations=2), MPC, pessimism=PenaltyOrHalt(penalty=0.3))

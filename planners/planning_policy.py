@@ -10,12 +10,14 @@ from torch import Tensor
 from leadline.data import columns
 from leadline.data.relabel import Reward, reward_formula
 from leadline.data.schema import Array
-from leadline.dynamics.gaussian.ensemble import Ensemble
 from leadline.dynamics.pessimism import RewardRange
+from leadline.dynamics.trained import Dynamics
 from leadline.engine.options import Compile
 from leadline.engine.runtime import choose_runtime
 from leadline.engine.transitions import Transitions
-from leadline.planners.lookahead import Planner, PlanningConfig
+from leadline.errors import InputError
+from leadline.planners.lookahead import Planner
+from leadline.policies.method import Method
 from leadline.policies.policy import Policy
 
 PROBE_ROWS = 2000
@@ -24,10 +26,10 @@ PROBE_ROWS = 2000
 class PlanningPolicy(Policy):
     actor: Planner
 
-    def __init__(self, policy: Policy, config: PlanningConfig, ensemble: Ensemble) -> None:
-        """`config` is this member's own."""
+    def __init__(self, policy: Policy, method: Method, dynamics: Dynamics) -> None:
+        """`method` has this member's own settings."""
         vars(self).update(vars(policy))
-        self.config, self.ensemble = config, ensemble
+        self.method, self.dynamics = method, dynamics
 
     def on(self, device: str, compile: Compile = "on") -> Self:
         """The same policy, planning on this device."""
@@ -43,7 +45,8 @@ class PlanningPolicy(Policy):
 
         def rewards_of(observations: Array, actions: Array, following: Array, old: Array) -> Array:
             new = columns.numeric("the new reward", function(observations[:, :now], actions, following[:, :now], old))
-            columns.check_lengths({"observations": observations, "the new reward": new})
+            if len(new) != len(observations):
+                raise InputError(f"The new reward has {len(new)} values for {len(observations)} rows.")
             return columns.vector("the new reward", new)
 
         def on_steps(steps: Transitions) -> Tensor:
@@ -53,18 +56,17 @@ class PlanningPolicy(Policy):
             return torch.tensor(rewards_of(*arrays)).to(steps.rewards).view_as(steps.rewards)
 
         # Pessimism is stated in typical rewards, so it is set anew, from rows that are spread as the logged ones were.
-        inputs = self.ensemble.inputs
+        inputs = self.dynamics.inputs
         rows = inputs.invert(np.random.default_rng(0).standard_normal((PROBE_ROWS, len(inputs.shift))))
         states, actions = np.hsplit(rows, [len(self.schema.features)])
         states = states.clip(self.support.low.numpy(), self.support.high.numpy())
         actions = actions.clip(self.schema.low, self.schema.high)
-        typical = rewards_of(states, actions, *self.ensemble.predict(states, actions)[:2])
-        rewards = RewardRange.of(typical, np.zeros(PROBE_ROWS, bool), self.ensemble.episodes_end)
-        held_out = self.ensemble.reference(self.config.uncertainty, self.config.standardise)
+        typical = rewards_of(states, actions, *self.dynamics.predict(states, actions)[:2])
+        rewards = RewardRange.of(typical, np.zeros(PROBE_ROWS, bool), self.dynamics.episodes_end)
 
         changed = self._copy()
         changed.actor.reward = on_steps
-        changed.actor.pessimism = self.config.pessimism(rewards, held_out).to(self.actor.runtime.device)
+        changed.actor.pessimism = self.method.step_map(self.dynamics, rewards).to(self.actor.runtime.device)
         return changed
 
     def _copy(self) -> Self:

@@ -4,67 +4,46 @@ Truncated importance weights (Espeholt et al. 2018, arXiv 1802.01561) correct fo
 of a few updates ago in the pessimistic model, or the logging policy.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from leadline.engine.config import Fraction, Length, Size, Weight
+from leadline.dynamics.pessimism import PenaltyOrHalt
+from leadline.engine.config import Fraction, Size, Weight
 from leadline.engine.layers import StackedMLP
 from leadline.engine.learner import Update
 from leadline.engine.noise import Noise
-from leadline.engine.transitions import Space, Transitions
+from leadline.engine.spaces import Space
+from leadline.engine.transitions import Transitions
 from leadline.errors import InputError
-from leadline.planners.base import EitherConfig
+from leadline.planners.segments import Segment, Segments
 from leadline.policies.base import ActorCriticConfig, PolicyLearner
 from leadline.policies.discrete import CategoricalActor
 from leadline.policies.losses import real_mean
+from leadline.policies.method import Method
 from leadline.policies.networks import GaussianActor
 
 
 @dataclass(frozen=True)
-class A2CConfig(EitherConfig, ActorCriticConfig):
+class A2CConfig(ActorCriticConfig):
     segment: Size = 16
     """Consecutive steps in each piece of a batch. The value of the state after them stands in for the rest."""
     trace: Fraction = 0.9
     """Lambda: 0 trusts the critic after one step, and 1 only at a segment's end."""
-    horizon: Length = 100
-    """Imagined steps from each logged state."""
-    penalty: Weight = 0.3
-    """What each held-out mean of uncertainty costs, in typical rewards."""
-    real_share: Fraction = 0.25
-    """The share of segments that are logged. At 1, no model is trained."""
     cloning: Weight = 0.5
     """The weight of the logged actions' log-likelihood. It weakens where the logs try actions widely."""
     entropy: Weight = 0.01
     """The weight of the entropy bonus."""
 
-    @property
-    def model_based(self) -> bool:
-        return self.real_share < 1
+    PAPER: ClassVar[Mapping[str, Any]] = {**ActorCriticConfig.PAPER, "cloning": 0}
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.batch_size % self.segment:
             raise InputError(f"batch_size must be a multiple of segment ({self.segment}), not {self.batch_size}.")
-
-
-@dataclass(frozen=True)
-class ReinforceConfig(A2CConfig):
-    segment: Size = 32
-    """Consecutive steps in each piece of a batch. The value of the state after them stands in for the rest."""
-    trace: Fraction = 1.0
-    """Lambda: 0 trusts the critic after one step, and 1 only at a segment's end."""
-
-
-@dataclass(frozen=True)
-class Segments(Transitions):
-    """A batch whose rows come in runs of consecutive steps."""
-
-    log_probs: Tensor
-    """Of each action, under whoever took it."""
-    continues: Tensor
-    """1 if the next row is the next step of the same episode."""
 
 
 def traced(errors: Tensor, carried: Tensor) -> Tensor:
@@ -76,7 +55,7 @@ def traced(errors: Tensor, carried: Tensor) -> Tensor:
 
 
 class PolicyGradient(PolicyLearner[A2CConfig]):
-    Batch = Segments
+    Batch = Segment
 
     def __init__(self, config: A2CConfig, space: Space) -> None:
         super().__init__(config, space)
@@ -84,7 +63,7 @@ class PolicyGradient(PolicyLearner[A2CConfig]):
         self.baseline = StackedMLP([space.observations, *config.hidden, 1], normalise=config.layer_norm)
 
     def update(self, batch: Transitions, noise: Noise) -> Update:
-        assert isinstance(batch, Segments)
+        assert isinstance(batch, Segment)
         settings = self.settings
         values, next_values = (
             self.baseline(x[:, None])[:, 0, :, 0] for x in (batch.observations, batch.next_observations)
@@ -111,3 +90,14 @@ class PolicyGradient(PolicyLearner[A2CConfig]):
             "actor": self.actor_loss(self.policy, actor_loss),
         }
         return self.critic_update(losses, [], values, entropy=-own, importance_weight=weights)
+
+
+a2c = Method(
+    name="a2c",
+    learner=PolicyGradient,
+    discrete_learner=PolicyGradient,
+    config=A2CConfig(),
+    source=Segments(horizon=100, real_share=0.25),
+    pessimism=PenaltyOrHalt(penalty=0.3),
+)
+reinforce = replace(a2c, name="reinforce", config=A2CConfig(segment=32, trace=1))

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from leadline.dynamics.mdp import LearnedMDP, ran_away
+from leadline.dynamics.model import Model, ran_away
+from leadline.dynamics.pessimism import StepMap
 from leadline.dynamics.uncertainty import MEASURES
 from leadline.engine.board import Board
 from leadline.engine.config import Fraction, Length, Size
@@ -15,19 +17,27 @@ from leadline.engine.noise import Noise, streams
 from leadline.engine.population import Population, Settings
 from leadline.engine.runtime import Runtime
 from leadline.engine.scan import Scan
-from leadline.engine.sources import LoggedRows, gather
+from leadline.engine.sources import gather
 from leadline.engine.trainer import BLOCK
-from leadline.engine.transitions import Space, Transitions
+from leadline.engine.transitions import Transitions, as_digits, from_digits
 from leadline.errors import InputError
-from leadline.planners.base import ModelConfig
+from leadline.policies.base import PolicyLearner
+from leadline.policies.method import Rows, Setup
 from leadline.policies.networks import Actor
 
 CPU_LANES, GPU_LANES = 1_000, 10_000
 PROBE_ROWS = 512
+# What MOPO's code changes from the published SAC, and its schedule of rollouts. Later methods took them over.
+MBPO_PAPER: dict[str, Any] = {
+    "steps": 3_000_000, "width": 256, "actor_rate": 1e-4, "actor_anneal": 1, "temperature_rate": 1e-4,
+    "horizon": 5, "real_share": 0.05, "rollout_every": 1_000, "rollout_rows": 250_000, "rounds_kept": 5,
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
-class RolloutConfig(ModelConfig):
+class Rollouts(Rows):
+    """Batches that are part logged and part imagined by the current policy."""
+
     horizon: Length = 50
     """Imagined steps from each logged state."""
     real_share: Fraction = 0.5
@@ -46,6 +56,16 @@ class RolloutConfig(ModelConfig):
         if self.rollout_every % BLOCK:
             raise InputError(f"rollout_every must be a multiple of {BLOCK}, not {self.rollout_every}.")
 
+    @property
+    def model_based(self) -> bool:
+        return True
+
+    def held(self, config: Any) -> int:
+        return max(self.rollout_rows, self.lanes or 0) * self.rounds_kept
+
+    def settled(self, runtime: Runtime) -> Self:
+        return replace(self, lanes=self.lanes_on(runtime))
+
     def lanes_on(self, runtime: Runtime) -> int:
         """A CPU wants a step's activations to stay in cache; a GPU wants few, large steps.
 
@@ -53,29 +73,37 @@ class RolloutConfig(ModelConfig):
         """
         return self.lanes or min(GPU_LANES if runtime.cuda else CPU_LANES, math.ceil(self.rollout_rows / 5))
 
+    def build(self, setup: Setup, learner: PolicyLearner[Any]) -> "MixedRows":
+        return MixedRows(self, Imagination(setup, learner, self.lanes_on(setup.runtime)), setup.population)
+
 
 class Lanes(nn.Module):
     """One step of many rollouts. A lane whose rollout is over restarts from a logged state, so shapes never change."""
 
-    observations: Tensor
+    states: Tensor
     steps_left: Tensor
 
-    def __init__(self, policy: Actor, mdp: LearnedMDP, pessimism: nn.Module, settings: Settings, like: Tensor) -> None:
+    def __init__(self, policy: Actor, model: Model, pessimism: StepMap, settings: Settings, width: int) -> None:
         super().__init__()
-        self.policy, self.mdp, self.pessimism, self.settings = policy, mdp, pessimism, settings
-        self.register_buffer("observations", torch.zeros_like(like))
-        self.register_buffer("steps_left", like.new_zeros(like.shape[:2]))
+        self.policy, self.model, self.pessimism, self.settings = policy, model, pessimism, settings
+        self.register_buffer("states", torch.zeros(len(settings.horizon), width, model.width))
+        self.register_buffer("steps_left", torch.zeros(len(settings.horizon), width))
 
     def forward(self, starts: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
-        """The imagined rows as `Segments` packs them, and each one's uncertainty and whether it halted."""
-        restart = self.steps_left <= 0
-        observations = torch.where(restart[..., None], starts, self.observations)
-        actions, log_probs = self.policy.sample(observations, noise)
-        step = self.pessimism(self.mdp(observations, actions, noise))
+        """From logged observations, each followed by its row's number, to the imagined rows as `Segment` packs them.
 
-        ended = ran_away(step.next_observations, starts) | (noise.uniform(starts.shape[1]) < step.terminals)
-        self.steps_left.copy_(torch.where(ended, 0, torch.where(restart, self.settings.horizon, self.steps_left) - 1))
-        self.observations.copy_(step.next_observations)
+        Also gives each step's uncertainty and whether it halted.
+        """
+        model, restart, logged = self.model, self.steps_left <= 0, starts[..., :-2]
+        states = torch.where(restart[..., None], model.start(logged, from_digits(starts[..., -2:]), noise), self.states)
+        actions, log_probs = self.policy.sample(model.observe(states), noise)
+        step, following = model.step(states, actions, noise)
+        step = self.pessimism(step)
+
+        ended = noise.uniform(starts.shape[1]) < step.terminals
+        over = ended | (step.cut > 0) | ran_away(step.next_observations, logged)
+        self.steps_left.copy_(torch.where(over, 0, torch.where(restart, self.settings.horizon, self.steps_left) - 1))
+        self.states.copy_(following)
         rows = torch.cat([step.pack(), log_probs[..., None], (self.steps_left > 0).float()[..., None]], -1)
         return rows, torch.stack([step.uncertainty, step.halted], -1)
 
@@ -83,34 +111,27 @@ class Lanes(nn.Module):
 class Imagination:
     """Rolls the current policy out in the pessimistic model, `width` lanes at a time, and reports on what it sees."""
 
-    def __init__(
-        self,
-        logged: LoggedRows,
-        population: Population[ModelConfig],
-        space: Space,
-        parts: tuple[Actor, LearnedMDP, nn.Module],
-        width: int,
-        reward_unit: float,
-        runtime: Runtime,
-    ) -> None:
-        """`parts` are the policy, the MDP and its pessimism. `reward_unit` turns rewards back into the user's."""
-        self.logged, self.seeds, self.space = logged, population.seeds, space
-        self.width, self.reward_unit, self.device = width, reward_unit, logged.choices.device
-        example = torch.zeros(len(self.seeds), width, space.observations, device=self.device)
-        self.lanes = Lanes(*parts, population.build(Settings), example).to(self.device)
-        self.scan = Scan(self.lanes, example, runtime)
+    def __init__(self, setup: Setup, learner: PolicyLearner[Any], width: int) -> None:
+        self.logged, self.seeds, self.space = setup.logged, setup.population.seeds, learner.space
+        self.width, self.device = width, self.logged.choices.device
+        self.reward_unit = float(setup.scaling.rewards.scale[0])
+        settings = setup.population.build(Settings)
+        self.lanes = Lanes(learner.policy, setup.model, setup.pessimism, settings, width).to(self.device)
+        example = torch.zeros(len(self.seeds), width, self.space.observations + 2, device=self.device)
+        self.scan = Scan(self.lanes, example, setup.runtime)
         self.latest = torch.zeros(len(self.seeds), 5, device=self.device)
 
     def state(self) -> dict[str, Tensor]:
-        named = {"observations": self.lanes.observations, "steps_left": self.lanes.steps_left, "latest": self.latest}
+        named = {"states": self.lanes.states, "steps_left": self.lanes.steps_left, "latest": self.latest}
         return {f"rollouts.{name}": tensor for name, tensor in named.items()}
 
     def run(self, round_number: int, steps: int, members: Sequence[int]) -> Tensor:
         """The next steps of every lane, shaped (population, step, lane, column)."""
         generators, blocks, totals = streams(self.seeds, "rollout", round_number, self.device), [], []
         for done in range(0, steps, BLOCK):
-            starts = self.logged.draw(generators, min(BLOCK, steps - done), self.width)[..., : self.space.observations]
-            rows, extras = self.scan(starts.contiguous(), generators, members)
+            numbers = self.logged.numbers(generators, min(BLOCK, steps - done), self.width)
+            starts = torch.cat([self.logged.table(numbers)[..., : self.space.observations], as_digits(numbers)], -1)
+            rows, extras = self.scan(starts, generators, members)
             blocks.append(rows.transpose(0, 1))
             step = Transitions.unpack(rows[..., :-2], self.space)
             figures = step.rewards, step.penalties, step.terminals, *extras.unbind(-1)
@@ -121,7 +142,7 @@ class Imagination:
     @torch.no_grad()
     def report(self, board: Board, step: int, members: Sequence[int]) -> None:
         """The latest round's figures, and the uncertainty of logged actions beside the policy's in the same states."""
-        mdp = self.lanes.mdp
+        model = self.lanes.model
         reward, penalty, ended, uncertainty, halted = self.latest.T
         figures = {
             "imagined/reward": reward * self.reward_unit,
@@ -130,22 +151,24 @@ class Imagination:
             "imagined/termination_rate": ended - halted,
             "uncertainty/rollouts": uncertainty,
         }
-        rows = self.logged.draw(streams([0] * len(self.seeds), "probe", 0, self.device), 1, PROBE_ROWS)[0]
-        probe = Transitions.unpack(rows, self.space)
+        numbers = self.logged.numbers(streams([0] * len(self.seeds), "probe", 0, self.device), 1, PROBE_ROWS)[0]
+        probe = Transitions.unpack(self.logged.table(numbers), self.space)
+        states = model.start(probe.observations, numbers, None)
         for whose, actions in (("dataset", probe.actions), ("policy", self.lanes.policy(probe.observations))):
-            prediction, _ = mdp.predict(probe.observations, actions)
-            board.histograms({f"uncertainty/{whose}_actions": mdp.uncertainty(prediction)}, step, members)
-            figures |= {f"uncertainty/{name}/{whose}": mdp.uncertainty(prediction, name).mean(1) for name in MEASURES}
+            prediction = model.predict(states, actions)
+            board.histograms({f"uncertainty/{whose}_actions": model.uncertainty(prediction)}, step, members)
+            for name, measure in MEASURES.items():
+                figures[f"uncertainty/{name}/{whose}"] = model.uncertainty(prediction, measure).mean(1)
         board.scalars(figures, step, members)
         board.overlay("uncertainty", {name: [f"uncertainty/{name}/"] for name in MEASURES})
 
 
 class MixedRows:
-    """A source of batches that are part logged and part imagined by the current policy."""
+    """The source that `Rollouts` describes."""
 
-    def __init__(self, imagination: Imagination, population: Population[RolloutConfig]) -> None:
-        self.imagination, self.logged, self.config = imagination, imagination.logged, population.config
-        self.real_rows = [int(each.real_share * self.logged.batch_size) for each in population.configs]
+    def __init__(self, config: Rollouts, imagination: Imagination, population: Population[Any]) -> None:
+        self.imagination, self.logged, self.config = imagination, imagination.logged, config
+        self.real_rows = [int(each.source.real_share * self.logged.batch_size) for each in population.configs]
         width = Transitions.width(imagination.space)
         shape = self.config.rounds_kept, math.ceil(self.config.rollout_rows / imagination.width), imagination.width
         self.imagined = torch.zeros(len(self.real_rows), *shape, width, device=imagination.device)

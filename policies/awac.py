@@ -9,9 +9,11 @@ import torch
 from leadline.engine.config import Positive
 from leadline.engine.learner import Update, frozen_copy
 from leadline.engine.noise import Noise
-from leadline.engine.transitions import Space, Transitions
+from leadline.engine.spaces import Space
+from leadline.engine.transitions import Transitions
 from leadline.policies.base import ActorCriticConfig, PolicyLearner
 from leadline.policies.losses import advantage_weights, td_error
+from leadline.policies.method import Method
 from leadline.policies.networks import Critics, PlainGaussianActor
 
 
@@ -43,3 +45,6 @@ class AWAC(PolicyLearner[AWACConfig]):
             "actor": self.actor_loss(self.policy, -weights * self.policy.log_prob(batch.observations, batch.actions)),
         }
         return self.critic_update(losses, [(self.target, self.critics)], values, weight=weights)
+
+
+awac = Method("awac", AWACConfig(), AWAC)

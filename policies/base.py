@@ -11,9 +11,11 @@ from torch import Tensor, nn
 from leadline.data.dataset import Dataset
 from leadline.data.scaling import Affine, Scaling
 from leadline.data.schema import Array, Schema
-from leadline.engine.config import Config, Discount, Fraction, Size, Weight
+from leadline.dynamics.model import Model
+from leadline.dynamics.pessimism import StepMap
+from leadline.engine.config import Config, Depth, Discount, Fraction, Size, Weight
 from leadline.engine.learner import Learner, Loss, TargetUpdate, Update
-from leadline.engine.transitions import Space
+from leadline.engine.spaces import ActionSpace, Space
 from leadline.policies.networks import Actor
 
 # The metric under which a critic reports what it thinks the policy's actions are worth.
@@ -28,14 +30,10 @@ class PolicyConfig(Config):
     """Rows per update."""
     width: Size = 256
     """Units in each hidden layer."""
-    depth: Size = 2
+    depth: Depth = 2
     """Hidden layers."""
     standardise: bool = True
     """Scale observations, rewards and penalties from the data, so that their units do not matter."""
-
-    @property
-    def model_based(self) -> bool:
-        return False
 
     @property
     def hidden(self) -> list[int]:
@@ -51,10 +49,9 @@ class PolicyConfig(Config):
 
     def scaling(self, data: Dataset, schema: Schema) -> Scaling:
         """Continuous actions always span [-1, 1]."""
-        low, high = np.array(schema.low), np.array(schema.high)
         return Scaling(
             data.observation_scale if self.standardise else Affine.identity(len(schema.features)),
-            Affine.identity(len(schema.choices)) if schema.discrete else Affine((high + low) / 2, (high - low) / 2),
+            ActionSpace.of(schema).scale,
             Affine(np.zeros(1), np.array([self.reward_unit(data)])),
         )
 
@@ -103,6 +100,9 @@ class PolicyLearner(Learner[PolicyConfigT]):
     def __init__(self, config: PolicyConfigT, space: Space) -> None:
         super().__init__(config, space)
         self.register_buffer("narrowness", torch.ones(1, 1))
+
+    def attach(self, model: Model, pessimism: StepMap) -> None:
+        """Offers the model itself to a model-based method's learner, once the population is stacked."""
 
     def deployed(self) -> Actor:
         """What gets saved and evaluated."""

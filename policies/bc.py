@@ -13,9 +13,11 @@ from leadline.data.schema import Array
 from leadline.engine.config import Fraction, Range, Weight
 from leadline.engine.learner import Loss, Update
 from leadline.engine.noise import Noise
-from leadline.engine.transitions import Space, Transitions
+from leadline.engine.spaces import Space
+from leadline.engine.transitions import Transitions
 from leadline.policies.base import PolicyConfig, PolicyLearner
 from leadline.policies.discrete import CategoricalActor
+from leadline.policies.method import Method
 from leadline.policies.networks import DeterministicActor
 
 
@@ -53,3 +55,6 @@ class BC(PolicyLearner[BCConfig]):
     def update(self, batch: Transitions, noise: Noise) -> Update:
         rate = self.annealed(self.settings.rate, self.settings.anneal)
         return Update({"cloning": Loss(self.policy, self.error(batch), rate)})
+
+
+bc = Method("bc", BCConfig(), BC, discrete_learner=BC)

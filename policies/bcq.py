@@ -13,12 +13,14 @@ from leadline.engine.config import Fraction
 from leadline.engine.layers import StackedMLP
 from leadline.engine.learner import Loss, Update, frozen_copy
 from leadline.engine.noise import Noise
-from leadline.engine.transitions import Space, Transitions
+from leadline.engine.spaces import Space
+from leadline.engine.transitions import Transitions
 from leadline.policies.base import PolicyLearner
 from leadline.policies.candidates import ActionVAE, BestCandidate, CandidateConfig
 from leadline.policies.discrete import ActionValues, CategoricalActor, GreedyActor, best
 from leadline.policies.dqn import DQN
 from leadline.policies.losses import soft_minimum, td_error
+from leadline.policies.method import Method
 from leadline.policies.networks import repeated
 
 
@@ -101,3 +103,6 @@ class DiscreteBCQ(DQN[BCQConfig]):
         logits = self.policy.behaviour.logits(batch.observations)
         loss = -(logits.log_softmax(-1) * batch.actions).sum(-1) + 0.01 * logits.square().mean(-1)
         return {"behaviour": self.actor_loss(self.policy.behaviour, loss)}
+
+
+bcq = Method("bcq", BCQConfig(), BCQ, discrete_learner=DiscreteBCQ)

@@ -10,10 +10,12 @@ from torch import Tensor
 from leadline.engine.config import Fraction, Positive, Size, Weight
 from leadline.engine.learner import Loss, Update, frozen_copy
 from leadline.engine.noise import Noise
-from leadline.engine.transitions import Space, Transitions
+from leadline.engine.spaces import Space
+from leadline.engine.transitions import Transitions
 from leadline.policies.base import PolicyLearner
 from leadline.policies.candidates import ActionVAE, BestCandidate, CandidateConfig
 from leadline.policies.losses import mmd, soft_minimum, td_error
+from leadline.policies.method import Method
 from leadline.policies.networks import GaussianActor, Multiplier
 
 
@@ -77,3 +79,6 @@ class BEAR(PolicyLearner[BEARConfig]):
         }
         figures = {"discrepancy": discrepancy, "multiplier": self.multiplier()}
         return self.critic_update(losses, [(self.target, policy.critics)], q, **figures)
+
+
+bear = Method("bear", BEARConfig(), BEAR)

@@ -10,9 +10,11 @@ from torch import Tensor
 from leadline.engine.config import Fraction, Weight
 from leadline.engine.learner import Update, frozen_copy
 from leadline.engine.noise import Noise
-from leadline.engine.transitions import Space, Transitions
+from leadline.engine.spaces import Space
+from leadline.engine.transitions import Transitions
 from leadline.policies.base import ActorCriticConfig, PolicyLearner
 from leadline.policies.losses import gaussian_kl, td_error
+from leadline.policies.method import Method
 from leadline.policies.networks import Critics, GaussianActor
 
 
@@ -58,3 +60,6 @@ class BRAC(PolicyLearner[BRACConfig]):
             "actor": self.actor_loss(self.policy, settings.divergence * divergence - warm * q),
         }
         return self.critic_update(losses, [(self.target, self.critics)], q, divergence=divergence)
+
+
+brac = Method("brac", BRACConfig(), BRAC)

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from leadline.engine.config import Fraction, Size
 from leadline.engine.layers import StackedMLP
 from leadline.engine.noise import Noise
-from leadline.engine.transitions import Space, Transitions
+from leadline.engine.spaces import Space
+from leadline.engine.transitions import Transitions
 from leadline.policies.base import ActorCriticConfig
 from leadline.policies.discrete import best
 from leadline.policies.losses import gaussian_kl

@@ -14,6 +14,7 @@ from leadline.engine.transitions import Transitions
 from leadline.policies.discrete import chosen
 from leadline.policies.dqn import DQN
 from leadline.policies.losses import conservative_gap, td_error
+from leadline.policies.method import Method
 from leadline.policies.sac import SAC, SACConfig
 
 
@@ -58,3 +59,6 @@ class DiscreteCQL(DQN[CQLConfig]):
     def fit_critics(self, q: Tensor, batch: Transitions, target: Tensor) -> Tensor:
         gap = conservative_gap(q, 0.0, chosen(q, batch.actions), self.settings.softness)
         return super().fit_critics(q, batch, target) + self.settings.conservatism[..., None] * gap
+
+
+cql = Method("cql", CQLConfig(), CQL, discrete_learner=DiscreteCQL)

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from leadline.engine.layers import StackedMLP
 from leadline.engine.noise import Noise
-from leadline.engine.transitions import Space
+from leadline.engine.spaces import Space
 from leadline.policies.networks import Actor
 
 

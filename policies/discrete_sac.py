@@ -1,26 +1,30 @@
 """SAC for discrete actions (Christodoulou 2019, arXiv 1910.07207): every expectation over actions is exact."""
 
 import math
+from typing import TYPE_CHECKING
 
 import torch
 
 from leadline.engine.learner import Loss, Update, frozen_copy
 from leadline.engine.noise import Noise
-from leadline.engine.transitions import Space, Transitions
+from leadline.engine.spaces import Space
+from leadline.engine.transitions import Transitions
 from leadline.policies.base import PolicyLearner
 from leadline.policies.discrete import ActionValues, CategoricalActor, chosen
 from leadline.policies.losses import real_mean, size_of, td_error
 from leadline.policies.networks import Multiplier
-from leadline.policies.sac import SACConfig
+
+if TYPE_CHECKING:
+    from leadline.policies.sac import SACConfig
 
 # The target entropy, as a share of a uniform policy's.
 ENTROPY_SHARE = 0.3
 
 
-class DiscreteSAC(PolicyLearner[SACConfig]):
+class DiscreteSAC(PolicyLearner["SACConfig"]):
     policy: CategoricalActor
 
-    def __init__(self, config: SACConfig, space: Space) -> None:
+    def __init__(self, config: "SACConfig", space: Space) -> None:
         super().__init__(config, space)
         self.policy = CategoricalActor(space, config.hidden)
         self.critics = ActionValues(space, config.hidden, config.layer_norm, copies=config.critics)

@@ -11,10 +11,12 @@ from torch.nn import functional
 from leadline.engine.config import Size
 from leadline.engine.learner import Loss, Update, frozen_copy
 from leadline.engine.noise import Noise
-from leadline.engine.transitions import Space, Transitions
+from leadline.engine.spaces import Space
+from leadline.engine.transitions import Transitions
 from leadline.policies.base import CriticConfig, PolicyLearner
 from leadline.policies.discrete import ActionValues, GreedyActor, chosen
 from leadline.policies.losses import mixture
+from leadline.policies.method import Method
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class DQN(PolicyLearner[CriticConfigT]):
 
     def __init__(self, config: CriticConfigT, space: Space) -> None:
         super().__init__(config, space)
-        heads = config.heads if isinstance(config, EnsembleDQNConfig) else 1
+        heads = config.values().get("heads", 1)
         self.policy = GreedyActor(ActionValues(space, config.hidden, config.layer_norm, heads=heads))
         self.target = frozen_copy(self.policy.values)
 
@@ -70,3 +72,8 @@ class REM(DQN[EnsembleDQNConfig]):
     def combine(self, heads: list[Tensor], noise: Noise) -> list[Tensor]:
         draws = 1 - noise.uniform(self.config.heads)
         return [mixture(q, draws) for q in heads]
+
+
+dqn = Method("dqn", CriticConfig(), discrete_learner=DQN)
+ensemble_dqn = Method("ensemble-dqn", EnsembleDQNConfig(), discrete_learner=DQN)
+rem = Method("rem", EnsembleDQNConfig(), discrete_learner=REM)

@@ -13,9 +13,11 @@ from leadline.engine.config import Fraction, Positive
 from leadline.engine.layers import StackedMLP
 from leadline.engine.learner import Update, frozen_copy
 from leadline.engine.noise import Noise
-from leadline.engine.transitions import Space, Transitions
+from leadline.engine.spaces import Space
+from leadline.engine.transitions import Transitions
 from leadline.policies.base import ActorCriticConfig, PolicyLearner
 from leadline.policies.losses import advantage_weights, expectile_loss, td_error
+from leadline.policies.method import Method
 from leadline.policies.networks import Critics, PlainGaussianActor
 
 
@@ -63,3 +65,6 @@ class IQL(PolicyLearner[IQLConfig]):
             "actor": self.actor_loss(self.policy, actor_loss),
         }
         return self.critic_update(losses, [(self.target, self.critics)], values, weight=weights)
+
+
+iql = Method("iql", IQLConfig(), IQL)

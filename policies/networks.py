@@ -10,7 +10,8 @@ from torch.nn import functional
 
 from leadline.engine.layers import StackedMLP
 from leadline.engine.noise import Noise
-from leadline.engine.transitions import Space
+from leadline.engine.runtime import Runtime
+from leadline.engine.spaces import Space
 from leadline.errors import InputError
 
 # From one step's observations, and optionally which rows still need an action, to the actions.
@@ -23,6 +24,9 @@ class Actor(nn.Module):
     stochastic = False
     plans = False
     """Whether each action takes a search, which is far slower than a network."""
+
+    def run_on(self, runtime: Runtime) -> None:
+        """Says where an actor that plans is to search."""
 
     def episode(self) -> Episode:
         """For consecutive steps, between which an actor may remember something."""

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from leadline.engine.config import Weight
 from leadline.engine.transitions import Transitions
+from leadline.policies.method import Method
 from leadline.policies.td3_bc import TD3BC, TD3BCConfig
 
 
@@ -31,3 +32,6 @@ class ReBRAC(TD3BC[ReBRACConfig]):
 
     def objective(self, batch: Transitions, actions: Tensor) -> tuple[Tensor, Tensor]:
         return self.critics(batch.observations, actions).amin(1), (actions - batch.actions).square().sum(-1)
+
+
+rebrac = Method("rebrac", ReBRACConfig(), ReBRAC)

@@ -14,9 +14,12 @@ from torch import Tensor
 from leadline.engine.config import Fraction, Positive, Weight
 from leadline.engine.learner import Loss, Update, frozen_copy
 from leadline.engine.noise import Noise
-from leadline.engine.transitions import Space, Transitions
+from leadline.engine.spaces import Space
+from leadline.engine.transitions import Transitions
 from leadline.policies.base import ActorCriticConfig, PolicyLearner
+from leadline.policies.discrete_sac import DiscreteSAC
 from leadline.policies.losses import real_mean, size_of, td_error
+from leadline.policies.method import Method
 from leadline.policies.networks import Critics, GaussianActor, Multiplier
 
 
@@ -77,3 +80,6 @@ class SAC(PolicyLearner[SACConfigT]):
         }
         figures = {"temperature": temperature, "entropy": -log_probs, "distance_to_data": distance}
         return self.critic_update(losses, [(self.target, self.critics)], q, **figures)
+
+
+sac = Method("sac", SACConfig(), SAC, discrete_learner=DiscreteSAC)

@@ -12,8 +12,10 @@ from torch import Tensor
 
 from leadline.engine.config import Range, Weight
 from leadline.engine.noise import Noise
-from leadline.engine.transitions import Space, Transitions
+from leadline.engine.spaces import Space
+from leadline.engine.transitions import Transitions
 from leadline.policies.losses import gradient_agreement, td_error
+from leadline.policies.method import Method
 from leadline.policies.sac import SAC, SACConfig
 
 
@@ -49,3 +51,7 @@ class EDAC(SAC[EDACConfig]):
         (gradients,) = torch.autograd.grad(q.sum(), inputs, create_graph=True)
         agreement = gradient_agreement(gradients[..., self.space.observations :])
         return td_error(q, target).sum(1) + self.settings.diversity * agreement
+
+
+sac_n = Method("sac-n", SACNConfig(), SAC)
+edac = Method("edac", EDACConfig(), EDAC)

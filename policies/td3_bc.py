@@ -10,9 +10,11 @@ from torch import Tensor
 from leadline.engine.config import Length, Weight
 from leadline.engine.learner import TargetUpdate, Update, frozen_copy
 from leadline.engine.noise import Noise
-from leadline.engine.transitions import Space, Transitions
+from leadline.engine.spaces import Space
+from leadline.engine.transitions import Transitions
 from leadline.policies.base import BELIEVED, ActorCriticConfig, PolicyLearner
 from leadline.policies.losses import size_of, td_error
+from leadline.policies.method import Method
 from leadline.policies.networks import Critics, DeterministicActor
 
 
@@ -65,3 +67,6 @@ class TD3BC(PolicyLearner[TD3ConfigT]):
             [TargetUpdate(follower, leader, due * settings.target_rate) for follower, leader in pairs],
             {BELIEVED: q, "policy/distance_to_data": distance},
         )
+
+
+td3_bc = Method("td3-bc", TD3BCConfig(), TD3BC)

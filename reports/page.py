@@ -1,36 +1,19 @@
-"""The pieces of a self-contained HTML page. Every string that is not already `Html` is escaped on its way in."""
+"""Fill a self-contained HTML page from its template, which escapes every value."""
 
 import base64
-import html
-from collections.abc import Iterable, Sequence
+from importlib.resources import files
 from io import BytesIO
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined
 
 from leadline.data.schema import Array
 
-_STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #1c1c1c; background: white; max-width: 1100px; margin: 2em auto; }
-h2 { border-bottom: 1px solid #ccc; margin-top: 2em; }
-img { max-width: 100%; }
-figure { margin: 1.5em 0; }
-figcaption { color: #555; }
-table { border-collapse: collapse; margin: 1em 0; font-variant-numeric: tabular-nums; }
-th, td { padding: 0.25em 0.8em; text-align: left; border-bottom: 1px solid #e4e4e4; vertical-align: top; }
-h1, h2, p, td { overflow-wrap: break-word; }
-"""
 
-
-class Html(str):
-    """Markup that was made here."""
-
-
-def element(tag: str, *children: str) -> Html:
-    inner = "".join(child if isinstance(child, Html) else html.escape(child) for child in children)
-    return Html(f"<{tag}>{inner}</{tag}>\n")
-
-
-def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Html:
-    body = (element("tr", *(element("td", _inert(cell)) for cell in row)) for row in rows)
-    return element("table", element("tr", *(element("th", heading) for heading in headings)), *body)
+def render(template: str, **values: Any) -> str:
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment.filters |= {"inert": _inert, "data_url": _data_url, "whole": "{:,.0f}".format}
+    return environment.from_string((files("leadline.reports") / template).read_text("utf-8")).render(values)
 
 
 def _inert(cell: str) -> str:
@@ -39,9 +22,8 @@ def _inert(cell: str) -> str:
     return "\u200b" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) and not is_number else cell
 
 
-def image(png: bytes, caption: str) -> Html:
-    source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
-    return element("figure", Html(f'<img src="{source}" alt="{html.escape(caption)}">'), element("figcaption", caption))
+def _data_url(png: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
 
 def as_png(picture: Array) -> bytes:
@@ -49,11 +31,3 @@ def as_png(picture: Array) -> bytes:
 
     imsave(file := BytesIO(), picture, format="png")
     return file.getvalue()
-
-
-def page(title: str, parts: Iterable[Html]) -> str:
-    """Its policy lets nothing run and nothing be fetched."""
-    policy = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-    meta = Html(f'<meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="{policy}">')
-    head = element("head", meta, element("title", title), element("style", Html(_STYLE)))
-    return f'<!doctype html>\n<html lang="en">{head}{element("body", element("h1", title), *parts)}</html>\n'

@@ -9,21 +9,21 @@ import numpy as np
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from leadline.data.schema import Array
-from leadline.engine.population import Member
+from leadline.engine.record import PolicyRecord, Record
 from leadline.engine.run_folder import RunFolder
 from leadline.evaluation.labels import label_of
 
 
 @dataclass(frozen=True)
-class Record:
+class RunView:
     name: str
     folder: RunFolder
     pending: dict[str, Any] | None = None
     """The summary of a run that is writing its own report, as its last act."""
 
     @cached_property
-    def config(self) -> dict[str, Any]:
-        return self.folder.config
+    def record(self) -> Record:
+        return self.folder.record
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -38,8 +38,9 @@ class Record:
 
     def curves(self, tag: str) -> dict[str, list[Array]]:
         """For each setting, each seed's steps and values, shaped (2, point)."""
-        method, curves = self.config["method"], dict[str, list[Array]]()
-        swept = {Member(**member).name: member["settings"] for member in self.config.get("members", [])}
+        method, curves = self.record.method, dict[str, list[Array]]()
+        members = self.record.members if isinstance(self.record, PolicyRecord) else []
+        swept = {member.name: member.settings for member in members}
         for name, events in self.events.items():
             if tag in events.Tags()["scalars"]:
                 points = np.array([(event.step, event.value) for event in events.Scalars(tag)]).T

@@ -1,7 +1,7 @@
 """One page about one run or many: verdicts, a comparison over seeds, learning curves and the model's figures."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,9 +9,9 @@ from leadline.console import figure
 from leadline.evaluation.labels import by_label
 from leadline.evaluation.statistics import CONFIDENCE, Interval, bootstrapped, interquartile_mean
 from leadline.plots import BLUE, ORANGE, sheet, short
-from leadline.reports.page import Html, as_png, element, image, page, table
-from leadline.reports.records import Record
-from leadline.reports.verdict_text import estimator_table, logs_line, name_of, verdict_table
+from leadline.reports.page import as_png, render
+from leadline.reports.records import RunView
+from leadline.reports.verdict_text import Cells, estimator_table, logs_line, name_of, verdict_table
 
 CURVES = {
     "simulator/return": "Return in the simulator",
@@ -32,45 +32,41 @@ CAPTIONS = {
 MOST_LINES = 10
 
 
-def report_page(records: Sequence[Record]) -> str:
-    parts = [part for record in records if record.config["method"] == "auto" for part in verdicts(record)]
-    trained = [record for record in records if record.config["method"] != "auto"]
-    parts += [*comparison(trained), *learning_curves(trained)]
-    for record in trained:
-        parts += details(record)
-    return page("Leadline report", parts)
+class Comparison(NamedTuple):
+    headings: list[str]
+    rows: list[tuple[str, ...]]
+    png: bytes
+    caption: str
 
 
-def verdicts(record: Record) -> Iterator[Html]:
-    yield element("h2", f"Is any policy better than the logs? ({record.name})")
-    if not (summary := record.summary):
-        yield element("p", "This run is not finished.")
-        return
-    yield element("p", element("strong", summary["conclusion"]))
-    yield element("p", logs_line(summary["logs"]))
-    yield table(*verdict_table(summary["members"], summary["selected"]))
-    for note in summary["notes"]:
-        yield element("p", note)
-    for index, member in enumerate(summary["members"]):
-        heading = element("summary", f"{name_of(index, member)}: {member['verdict']}. {member['reason']}")
-        yield element("details", heading, table(*estimator_table(member)))
+def report_page(runs: Sequence[RunView]) -> str:
+    trained = [run for run in runs if run.record.method != "auto"]
+    wording = logs_line, name_of, verdict_table, estimator_table, measure_table, coverage_table
+    return render(
+        "report.html.jinja",
+        contests=[run for run in runs if run.record.method == "auto"],
+        trained=trained,
+        comparison=comparison(trained),
+        curves=list(learning_curves(trained)),
+        captions=CAPTIONS,
+        **{function.__name__: function for function in wording},
+    )
 
 
-def comparison(records: Sequence[Record]) -> Iterator[Html]:
+def comparison(runs: Sequence[RunView]) -> Comparison | None:
     groups: list[tuple[str, str, list[Mapping[str, Any]]]] = [
-        (f"{record.name}: {label}", record.summary["env"], [each for each in members if each["return"] is not None])
-        for record in records
-        if record.summary.get("env")
-        for label, members in by_label(record.summary["members"]).items()
+        (f"{run.name}: {label}", run.summary["env"], [each for each in members if each["return"] is not None])
+        for run in runs
+        if run.summary.get("env")
+        for label, members in by_label(run.summary["members"]).items()
     ]
     if not (groups := [group for group in groups if group[2]]):
-        return
+        return None
     key = "score" if all(member["score"] is not None for *_, members in groups for member in members) else "return"
     values = [[member[key] for member in members] for *_, members in groups]
     summaries = [(bootstrapped(each), bootstrapped(each, interquartile_mean)) for each in values]
-    yield element("h2", "Final policies")
     rows = [(name, env, str(len(seeds)), *map(_shown, both)) for (name, env, seeds), both in zip(groups, summaries)]  # noqa: B905
-    yield table(["policy", "environment", "seeds", f"mean {key}", "interquartile mean"], rows)
+    headings = ["policy", "environment", "seeds", f"mean {key}", "interquartile mean"]
 
     with sheet(f"Final {key} over seeds", 1, height=1.2 + 0.35 * min(len(groups), 60), left=3.6) as drawn:
         (panel,) = drawn.panels
@@ -83,23 +79,21 @@ def comparison(records: Sequence[Record]) -> Iterator[Html]:
         panel.set(xlabel=key, ylim=(len(groups) - 0.4, -0.6))
         panel.legend(handles=[panel.lines[i] for i in (0, 1, 3)], loc="lower right", bbox_to_anchor=(1, 1), ncols=3)
     caption = f"Intervals are {CONFIDENCE:.0%} bootstraps over seeds, and too narrow with fewer than about five."
-    if any(record.summary.get("shared_ensemble") for record in records):
+    if any(run.summary.get("shared_ensemble") for run in runs):
         caption += " A run's seeds share one ensemble, so their spread leaves out the model's own variance."
-    yield image(as_png(drawn.picture), caption)
+    return Comparison(headings, rows, as_png(drawn.picture), caption)
 
 
 def _shown(found: Interval) -> str:
     return figure(found.value) + f" ({figure(found.low)} to {figure(found.high)})" * bool(np.isfinite(found.low))
 
 
-def learning_curves(records: Sequence[Record]) -> Iterator[Html]:
+def learning_curves(runs: Sequence[RunView]) -> Iterator[bytes]:
     lines = {
-        tag: {f"{record.name}: {label}": seeds for record in records for label, seeds in record.curves(tag).items()}
+        tag: {f"{run.name}: {label}": seeds for run in runs for label, seeds in run.curves(tag).items()}
         for tag in CURVES
     }
     names = list(dict.fromkeys(name for each in lines.values() for name in each))
-    if names:
-        yield element("h2", "Learning curves")
     for first in range(0, len(names), MOST_LINES):
         shown = names[first : first + MOST_LINES]
         tags = [tag for tag in CURVES if lines[tag].keys() & set(shown)]
@@ -114,27 +108,14 @@ def learning_curves(records: Sequence[Record]) -> Iterator[Html]:
             handles = [key.plot([], [], color=f"C{index}")[0] for index in range(len(shown))]
             key.legend(handles, [f" {short(name, 44)}" for name in shown], loc="upper left", bbox_to_anchor=(-0.2, 1))
             key.set_axis_off()
-        yield image(as_png(drawn.picture), "A line for each seed, or for each member of an ensemble.")
+        yield as_png(drawn.picture)
 
 
-def details(record: Record) -> Iterator[Html]:
-    config, summary = record.config, record.summary
-    source = (config["data"]["source"] or {}).get("path", "a dataset in memory")
-    ended = f"{summary['steps']:,} updates in {summary['seconds']:,.0f} s" if summary else "Not finished"
-    yield element("h2", record.name)
-    yield element("p", f"{config['method']} on {source} ({config['data']['rows']:,} rows). {ended}.")
-    if config.get("outside_knowledge"):
-        yield element("p", f"Lent by {config['env']}: {', '.join(config['outside_knowledge'])}.")
-    if held_out := summary.get("held_out"):
-        rows = [
-            (name, f"{value:.2f}", f"{held_out['auroc'][name]:.2f}")
-            for name, value in held_out["rank_correlation"].items()
-        ]
-        yield table(["measure", "rank correlation with error", "AUROC against random actions"], rows)
-        rows = [
-            (name, f"{held_out['coverage_before'][name]:.0%}", f"{x:.0%}") for name, x in held_out["coverage"].items()
-        ]
-        covered = table(["column", "as trained", "recalibrated"], rows)
-        yield element("details", element("summary", "Coverage of the 90% intervals, by column"), covered)
-    for tag, (whose, png) in record.figures().items():
-        yield image(png, f"{CAPTIONS.get(tag, tag)} ({whose})")
+def measure_table(held_out: Mapping[str, Any]) -> Cells:
+    rows = [[name, f"{x:.2f}", f"{held_out['auroc'][name]:.2f}"] for name, x in held_out["rank_correlation"].items()]
+    return ["measure", "rank correlation with error", "AUROC against random actions"], rows
+
+
+def coverage_table(held_out: Mapping[str, Any]) -> Cells:
+    rows = [[name, f"{held_out['coverage_before'][name]:.0%}", f"{x:.0%}"] for name, x in held_out["coverage"].items()]
+    return ["column", "as trained", "recalibrated"], rows

@@ -19,7 +19,8 @@ def show_run(path: Path, summary: Mapping[str, Any]) -> None:
         show(summary["conclusion"])
         return show(f"It took {summary['seconds']:,.0f} s. The report is {path / 'report.html'}.")
     if summary["method"] == "dynamics":
-        show_ensemble(summary["members"])
+        if summary["members"]:
+            show_ensemble(summary["members"])
         if held_out := summary.get("held_out"):
             show(describe_held_out(held_out))
     else:
@@ -30,6 +31,8 @@ def show_run(path: Path, summary: Mapping[str, Any]) -> None:
             show(f"{count} of the critics ended by believing more than the rewards allow. Distrust their policies.")
         if summary["env"] is None:
             show("No returns were measured, because there was no --env.")
+    if not summary["steps"]:
+        return show(f"It took {summary['seconds']:,.0f} s.")
     rate = f"{summary['updates_per_second']:,.0f} member-updates a second"
     show(f"{summary['steps']:,} updates in {summary['seconds']:,.0f} s ({rate}; {summary['runtime']}).")
     show(f"To see the curves: tensorboard --logdir {quote(str(path))}")

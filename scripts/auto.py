@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from leadline.data.dataset import Dataset
-from leadline.dynamics.gaussian.training import check_learnable
+from leadline.dynamics.fitting import check_learnable
 from leadline.engine.population import check_seeds
+from leadline.engine.record import AutoRecord, DataRecord
 from leadline.engine.run_folder import RunFolder
 from leadline.engine.runtime import choose_device
 from leadline.errors import InputError
@@ -14,7 +15,7 @@ from leadline.evaluation.logs import Episodes
 from leadline.evaluation.simulator import schema_in
 from leadline.jobs.candidates import candidates_for
 from leadline.jobs.contest import hold_contest
-from leadline.jobs.execute import checked_data, data_record, split_options
+from leadline.jobs.prepare import checked_data, split_options
 from leadline.jobs.results import Run
 
 
@@ -56,9 +57,16 @@ def auto(
     if env is not None:
         schema_in(env, data)
 
-    record: dict[str, Any] = {"method": "auto", "data": data_record(data), "candidates": candidates_for(data, steps)}
-    record |= {"minutes": float(minutes), "env": env, "horizon": horizon, "steps": steps}
-    record |= {"seed": int(seed), "device": device}
+    record = AutoRecord(
+        data=DataRecord.of(data),
+        env=env,
+        candidates=candidates_for(data, steps),
+        minutes=float(minutes),
+        horizon=horizon,
+        steps=steps,
+        seed=int(seed),
+        device=device,
+    )
     with folder.create(record):
         run = hold_contest(folder, data)
     run.show()

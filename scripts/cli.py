@@ -1,16 +1,14 @@
 """The command line. Each command is a Python function, whose signature and docstring give its flags and its help."""
 
-import argparse
-import dataclasses
-import inspect
 import signal
 import sys
-from collections.abc import Callable, Sequence
-from typing import Annotated, Any, NoReturn, get_type_hints
+from collections.abc import Sequence
+from typing import Any, NoReturn
 
 import leadline
 from leadline.errors import InputError, unknown
-from leadline.jobs.methods import METHODS, config_class
+from leadline.jobs.methods import METHODS, choose_method
+from leadline.scripts.flags import early, parse, with_config_file
 
 # Each command's function in the package, and what it does.
 COMMANDS = {
@@ -24,11 +22,9 @@ COMMANDS = {
     "evaluate": ("evaluate", "judge a run's policies from logs, or measure them in a simulator"),
     "report": ("report", "write runs' curves, figures and comparison as one HTML page"),
     "export": ("export", "save a policy as ONNX or torch.export, for use without Leadline"),
+    "doctor": ("doctor", "say which device, precision and compiler work here, and how fast"),
 }
 _HELP: tuple[list[str], ...] = ([], ["-h"], ["--help"])
-# A formula may start with a minus, which would pass for a flag.
-_FORMULAS = ("--reward", "--terminal")
-_PATHS = ("data", "out", "run", "dynamics", "policy", "judge")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -59,80 +55,24 @@ def _dispatch(arguments: list[str]) -> None:
     command, *rest = arguments
     if command not in COMMANDS:
         raise unknown("command", command, COMMANDS)
-    fixed = {}
+    program, fixed, config = f"leadline {command}", dict[str, Any](), None
     if command == "train":
         if rest[:1] in _HELP:
-            return _menu("leadline train METHOD DATA --out RUN", "methods", {n: m.summary for n, m in METHODS.items()})
-        fixed["method"] = rest.pop(0)
-        config: Any = config_class(fixed["method"])
+            return _menu("leadline train METHOD DATA --out RUN", "methods", {n: m[1] for n, m in METHODS.items()})
+        program, fixed["method"] = f"{program} {rest[0]}", choose_method(rest.pop(0))
+    rest = with_config_file(rest)
+    if command == "train":
+        config = fixed["method"].with_preset(early(rest, "preset") or "default")
     elif command == "dynamics":
-        from leadline.dynamics.gaussian.likelihood import EnsembleConfig as config
-    else:
-        config = None
+        from leadline.dynamics.kinds import choose_kind
+
+        preset: Any = early(rest, "preset") or "default"
+        config = choose_kind(early(rest, "model") or "gaussian").Config.preset(preset)
     function = getattr(leadline, COMMANDS[command][0])
-    given = _parse(" ".join(["leadline", command, *fixed.values()]), function, config, rest)
-    if "reading" in given:
-        given |= given.pop("reading").given()
-    if "sweep" in given:
-        given["sweep"] = _sweep([text for group in given["sweep"] for text in group])
-    settings = dataclasses.asdict(given.pop("settings")) if config else {}
-    function(*given.pop("runs", ()), **fixed, **given, **settings)
+    given = parse(program, function, config, rest)
+    function(*given.pop("runs", ()), **fixed, **given)
 
 
 def _menu(usage: str, title: str, entries: dict[str, str]) -> None:
     lines = [f"  {name:<14}{summary}" for name, summary in entries.items()]
     print(f"usage: {usage} ...", "", f"{title}:", *lines, "", "Add --help after one of them for its options.", sep="\n")
-
-
-def _parse(program: str, function: Callable[..., Any], config: Any, arguments: list[str]) -> dict[str, Any]:
-    """The function's own arguments, with those for reading DATA and the fields of `config` beside them."""
-    import tyro
-
-    from leadline.data.reading import Reading
-
-    hints, parameters = get_type_hints(function), dict(inspect.signature(function).parameters)
-    reads = {"data", "options"} <= parameters.keys()
-    for name in ("method", "options"):
-        parameters.pop(name, None)
-    first = next(iter(parameters.values()))
-    hints |= {name: str | None if parameters[name].default is None else str for name in _PATHS if name in parameters}
-    if first.kind is first.VAR_POSITIONAL:
-        hints[first.name] = Annotated[list[str], tyro.conf.Positional, tyro.conf.arg(metavar="RUN ...")]
-    elif first.default is first.empty:
-        hints[first.name] = Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar=first.name.upper())]
-    if "sweep" in parameters:
-        hints["sweep"] = Annotated[list[list[str]], tyro.conf.UseAppendAction, tyro.conf.arg(metavar="NAME=A,B,C ...")]
-        parameters["sweep"] = parameters["sweep"].replace(default=[])
-
-    groups: dict[str, Any] = {"reading": Reading()} if reads else {}
-    if config is not None:
-        early = argparse.ArgumentParser(prog=program, add_help=False, allow_abbrev=False)
-        early.add_argument("--preset", default="default")
-        groups["settings"] = config.preset(early.parse_known_args(arguments)[0].preset)
-    for name, default in groups.items():
-        hints[name] = Annotated[type(default), tyro.conf.OmitArgPrefixes]
-        parameters[name] = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
-
-    def gather(**given: Any) -> dict[str, Any]:
-        return given
-
-    signature = [p.replace(kind=p.KEYWORD_ONLY, annotation=hints[name]) for name, p in parameters.items()]
-    vars(gather)["__signature__"] = inspect.Signature(signature)
-    gather.__doc__, gather.__annotations__ = function.__doc__, {name: hints[name] for name in parameters}
-    joined: list[str] = []
-    for argument in arguments:
-        joined.append(f"{joined.pop()}={argument}" if joined and joined[-1] in _FORMULAS else argument)
-    return tyro.cli(gather, prog=program, args=joined)
-
-
-def _sweep(texts: Sequence[str]) -> dict[str, list[float]]:
-    sweep = {}
-    for text in texts:
-        name, _, values = text.partition("=")
-        if name in sweep:
-            raise InputError(f"{name} is swept twice. Give all of its values at once.")
-        try:
-            sweep[name] = [float(value) for value in values.split(",")]
-        except ValueError:
-            raise InputError(f"--sweep takes a setting and numbers, as in penalty=0.5,1,2, not {text!r}.") from None
-    return sweep

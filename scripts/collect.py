@@ -22,8 +22,8 @@ from leadline.errors import InputError
 from leadline.evaluation.simulator import check_fits, make_env
 from leadline.jobs.collection import Row, as_dataset, at_random, following, play
 from leadline.jobs.loading import RunPath, load_policy
-from leadline.jobs.methods import learner_class
 from leadline.jobs.online import RANDOM_STEPS, OnlineSAC
+from leadline.parts import Using
 
 
 def collect(
@@ -36,6 +36,7 @@ def collect(
     seed: int = 0,
     device: str | None = None,
     compile: Compile = "auto",
+    using: Using = (),
 ) -> Dataset:
     """Make a dataset by playing in a Gymnasium environment.
 
@@ -49,6 +50,7 @@ def collect(
         seed: Decides the starting states and the actions.
         device: Where SAC learns.
         compile: Whether SAC's update is compiled.
+        using: Parts of your own that the run was trained with.
     """
     path = Path(out)
     check_seeds(seed)
@@ -68,8 +70,7 @@ def collect(
         width = 2 * spaces.flatdim(simulator.observation_space) + spaces.flatdim(simulator.action_space)
         check_size(rows, width, 4 * width * rows)
         if policy == "sac":
-            learner = learner_class("sac", isinstance(simulator.action_space, spaces.Discrete))
-            sac = OnlineSAC(simulator, learner, steps, seed, choose_runtime(device, "auto", compile, steps))
+            sac = OnlineSAC(simulator, steps, seed, choose_runtime(device, "auto", compile, steps))
             played = sac.rows()
             if not replay:
                 deque(_shown(played, "learning", steps + 1), maxlen=0)
@@ -77,7 +78,7 @@ def collect(
         elif policy == "random":
             played = play(simulator, at_random(simulator, rng), seed)
         else:
-            loaded = load_policy(policy)
+            loaded = load_policy(policy, using=using)
             check_fits(env, simulator, loaded.schema)
             played = play(simulator, following(loaded, rng), seed)
         with closing(_shown(played, "collecting", rows)) as shown:

@@ -17,10 +17,10 @@ from leadline.engine.optimiser import TrainingStep
 from leadline.engine.population import plan
 from leadline.engine.runner import Runner
 from leadline.engine.runtime import WORTH_COMPILING, Runtime, choose_runtime, in_brief, trouble_with
-from leadline.engine.transitions import Space
+from leadline.engine.spaces import ActionSpace, Space
 from leadline.policies.sac import SAC, SACConfig
 
-SPACE, CONFIG = Space(17, 6), SACConfig()
+SPACE, CONFIG = Space(17, ActionSpace((-1.0,) * 6, (1.0,) * 6)), SACConfig()
 TIMED_SECONDS = 0.5
 
 

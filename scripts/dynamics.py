@@ -4,12 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from leadline.data.dataset import Dataset
-from leadline.dynamics.gaussian.likelihood import EnsembleConfig
-from leadline.dynamics.gaussian.training import check_learnable
+from leadline.dynamics.kinds import choose_kind, default_kind
+from leadline.engine.board import Callback
+from leadline.engine.loop import forwarding
 from leadline.engine.options import Compile, Precision, Preset
 from leadline.engine.population import check_seeds
 from leadline.engine.run_folder import RunFolder
-from leadline.jobs.execute import checked_data, data_record, ensemble_record, execute, split_options
+from leadline.jobs.execute import execute
+from leadline.jobs.prepare import checked_data, dynamics_record, split_options
 from leadline.jobs.results import Run
 
 
@@ -21,6 +23,8 @@ def train_dynamics(
     device: str | None = None,
     precision: Precision = "auto",
     compile: Compile = "auto",
+    model: str | type | None = None,
+    callback: Callback | None = None,
     **options: Any,
 ) -> Run:
     """Train an ensemble of dynamics models, which any model-based method can then reuse.
@@ -31,18 +35,21 @@ def train_dynamics(
         seed: Decides the holdout, the first weights and the batches.
         preset: `paper` gives MOPO's published ensemble.
         device: cpu, cuda or cuda:N. By default, CUDA if there is one.
-        precision: Of matrix products. By default bfloat16 on CPUs that have it in hardware.
-        compile: By default, runs that are long enough to repay it are compiled.
-        options: Fields of `EnsembleConfig`, and of `Reading`.
+        precision: Of matrix products. By default bfloat16 where the hardware gains by it. tf32 is for CUDA.
+        compile: By default, runs that are long enough to repay it are compiled. `inductor` leaves out Leadline's
+            own GPU kernels.
+        model: The kind of model: gaussian, or your own as module:name. By default, the one that suits the data.
+        callback: Gets a member's name, its updates so far and its metrics, whenever any are logged.
+        options: Fields of the model's config, and of `Reading`.
     """
     reading, settings = split_options(options)
-    config, folder = EnsembleConfig.preset(preset).changed(settings), RunFolder(Path(out))
+    folder, kind = RunFolder(Path(out)), None if model is None else choose_kind(model)
     check_seeds(seed)
     folder.check_free()
     data = checked_data(data, reading)
-    check_learnable(data)
-    record = ensemble_record(config, len(data), seed, device, precision, compile)
-    with folder.create(record | {"data": data_record(data)}):
-        run = execute(folder, data)
+    kind = kind or default_kind(data)
+    config = kind.Config.preset(preset).changed(settings)
+    with folder.create(dynamics_record(kind, config, data, seed, device, precision, compile)):
+        run = execute(folder, data, watchers=forwarding(callback), using=[kind])
     run.show()
     return run

@@ -1,17 +1,20 @@
 """`leadline.learned_env`."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from leadline.data.dataset import Dataset
 from leadline.data.load import load_dataset
 from leadline.errors import InputError, unknown
-from leadline.jobs.execute import split_options
 from leadline.jobs.loading import RunPath, reusable_dynamics
-from leadline.planners.base import EitherConfig
+from leadline.jobs.methods import configured
+from leadline.jobs.prepare import split_options
+from leadline.parts import Using
 from leadline.planners.environment import LearnedEnv, LearnedVectorEnv
+from leadline.planners.mopo import mopo
+from leadline.planners.morel import morel
 
-SETTINGS = ("form", "uncertainty", "penalty", "allowance", "floor", "threshold", "quantile", "margin", "discount")
+FORMS = {"penalty": mopo, "halt": morel}
 
 
 def learned_env(
@@ -20,6 +23,8 @@ def learned_env(
     num_envs: int | None = None,
     horizon: int | None = None,
     anywhere: bool = False,
+    form: Literal["penalty", "halt"] = "penalty",
+    using: Using = (),
     **options: Any,
 ) -> LearnedEnv | LearnedVectorEnv:
     """A run's model as a Gymnasium environment.
@@ -30,14 +35,22 @@ def learned_env(
         num_envs: With this, a `VectorEnv` of that many episodes.
         horizon: Steps after which an episode is truncated. By default, those of the longest logged one.
         anywhere: Start from any logged row, instead of from where episodes began.
-        options: The pessimism, by the names in `SETTINGS`, and fields of `Reading`.
+        form: The pessimism: `mopo`'s or `morel`'s, each with that method's defaults.
+        using: The kind of model, if it is your own.
+        options: The settings of that pessimism, its `discount`, and fields of `Reading`.
     """
     reading, settings = split_options(options)
-    for name in settings.keys() - set(SETTINGS):
-        raise unknown("setting", name, SETTINGS)
+    if form not in FORMS:
+        raise unknown("form", form, FORMS)
+    method = FORMS[form]
+    allowed = [*method.parts()["pessimism"].hints(), "discount"]
+    for name in settings.keys() - set(allowed):
+        raise unknown(f"setting for form={form!r} called", name, allowed)
     if any(count is not None and count < 1 for count in (num_envs, horizon)):
         raise InputError("num_envs and horizon must be at least 1.")
-    config, data = EitherConfig().changed(settings), load_dataset(data, **reading)
-    horizon = horizon or int(data.lengths.max())
-    episodes = LearnedVectorEnv(reusable_dynamics(run, data), data, config, num_envs or 1, horizon, anywhere)
+    method, data = configured(method, settings), load_dataset(data, **reading)
+    dynamics, horizon = reusable_dynamics(run, data, using), horizon or int(data.lengths.max())
+    if method.pessimism and callable(measure := method.pessimism.uncertainty):
+        dynamics.calibrate(data, measures=[measure])
+    episodes = LearnedVectorEnv(dynamics, data, method, num_envs or 1, horizon, anywhere)
     return LearnedEnv(episodes) if num_envs is None else episodes

@@ -1,6 +1,7 @@
 """`leadline evaluate`."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -8,14 +9,14 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-import torch
 
 from leadline.console import say, show_json
 from leadline.data import tasks
 from leadline.data.dataset import Dataset
 from leadline.data.relabel import reward_formula
 from leadline.dynamics.gaussian.ensemble import Ensemble
-from leadline.dynamics.gaussian.training import check_learnable
+from leadline.dynamics.trained import Dynamics
+from leadline.engine.record import PolicyRecord
 from leadline.engine.run_folder import RunFolder
 from leadline.errors import InputError
 from leadline.evaluation.imagined import JUDGE, judge_seed
@@ -23,8 +24,11 @@ from leadline.evaluation.judging import judge_policies
 from leadline.evaluation.logs import Episodes
 from leadline.evaluation.simulator import simulate
 from leadline.evaluation.targets import Acts, TargetPolicy
-from leadline.jobs.execute import checked_data, data_record, ensemble_record, finish
-from leadline.jobs.loading import RunPath, load_dynamics, load_policies, policy_runs, reusable_dynamics
+from leadline.jobs.execute import finish
+from leadline.jobs.loading import Loaded, RunPath, load_dynamics, load_policies, policy_runs, reusable_dynamics
+from leadline.jobs.prepare import checked_data, dynamics_record
+from leadline.jobs.results import parts_for
+from leadline.parts import Using
 from leadline.reports.terminal import show_policies, show_verdicts
 
 
@@ -40,6 +44,7 @@ def evaluate(
     sample: bool = False,
     judge: RunPath | None = None,
     device: str | None = None,
+    using: Using = (),
     **options: Any,
 ) -> dict[str, Any]:
     """Say from logs whether a run's final policies are better than the logging policy, or measure them in a simulator.
@@ -50,12 +55,13 @@ def evaluate(
         episodes: Episodes in that environment for each member.
         seed: Decides the starting states, which all members share, and every other draw.
         json: Print JSON instead of tables.
-        data: The logs. With no options of its own, a file like the run's is read as that was.
+        data: The logs. They are read as the run's were, except as options here say otherwise.
         horizon: Steps over which returns are compared. By default, those of a whole logged episode.
         discount: Applies to the estimates. The verdict is always about the undiscounted return.
         sample: Judge what `sample` does instead of what `act` does.
         judge: A `dynamics` run that the policies were not trained in. By default, a fresh ensemble is trained.
         device: Where that ensemble trains.
+        using: Parts of your own that the run was trained with.
         options: Fields of `Reading`.
     """
     if episodes < 1 or seed < 0:
@@ -69,23 +75,21 @@ def evaluate(
         policies: list[Any] = list(run) if isinstance(run, Sequence) else [run]
         members: list[dict[str, Any]] = [{"method": type(each).__name__, "swept": {}} for each in policies]
     else:
-        record, groups = folder.config, [load_policies(each) for each in policy_runs(folder.path)]
-        policies = [group[member] for group, _ in groups for member in range(len(group))]
+        record, using = folder.record, parts_for(run, using)
+        groups = {part: load_policies(part, using) for part in policy_runs(folder.path)}
+        policies = [group.policies[member] for group in groups.values() for member in range(len(group.policies))]
         members = [
-            {"method": about["method"], "settings": about["settings"] | member["swept"], **member}
-            for _, about in groups
-            for member in about["members"]
+            {"method": about.method, "settings": about.settings | member.swept, **asdict(member)}
+            for _, about, _ in groups.values()
+            for member in about.members
         ]
         if not folder.finished:
             say("This run is not finished, so these are its latest policies and not its final ones.")
-        source = record["data"]["source"]
-        if source and isinstance(data, str | Path) and Path(data).suffix.lower() == Path(source["path"]).suffix.lower():
-            options = options or source["options"]
+        if (source := record.data.source) and not isinstance(data, Dataset | None):
+            options = source.options | options
         if data is None:
             # A name read from a file is used only if it is registered: `module:Name` would import that module.
-            env = env or next(
-                (name for name in (record["env"], record["data"]["env"]) if name in gymnasium.registry), None
-            )
+            env = env or next((name for name in (record.env, record.data.env) if name in gymnasium.registry), None)
             if env is None:
                 raise InputError("Name logs to judge this run from, with --data, or an environment, with --env.")
 
@@ -93,14 +97,14 @@ def evaluate(
     result: dict[str, Any] = {}
     if folder is not None and env is not None:
         result |= {"env": env, "episodes": episodes}
-        findings.append([each for part in policy_runs(folder.path) for each in _played(part, env, episodes, seed)])
+        findings.append([each for part, group in groups.items() for each in _played(part, group, env, episodes, seed)])
     if data is not None:
         data = checked_data(data, options)
         targets = [TargetPolicy(policy, data.schema, sample) for policy in policies]
         logs = Episodes.of(data, horizon, discount)
         for target in targets:  # A policy that cannot act is refused before the judge is trained.
             target.actions(data.observations[:2], np.random.default_rng(0))
-        result |= judge_policies(targets, logs, _judge(folder, data, judge, seed, device), seed)
+        result |= judge_policies(targets, logs, _judge(folder, data, judge, seed, device, using), seed)
         findings.append(result["members"])
     result["members"] = [
         {key: value for part in parts for key, value in part.items()} for parts in zip(*findings, strict=True)
@@ -114,36 +118,34 @@ def evaluate(
     return result
 
 
-def _played(run: Path, env: str, episodes: int, seed: int) -> list[dict[str, Any]]:
-    record, (policies, about) = RunFolder(run).config, load_policies(run)
-    formula = record["relabelled"] and record["data"]["source"] and record["data"]["source"]["options"]["reward"]
-    if record["relabelled"] and not formula:
+def _played(run: Path, loaded: Loaded, env: str, episodes: int, seed: int) -> list[dict[str, Any]]:
+    record, (policies, about, _) = RunFolder(run).record_as(PolicyRecord), loaded
+    formula = record.relabelled and record.data.source and record.data.source.options.get("reward")
+    if record.relabelled and not formula:
         say("This run's data was relabelled in Python, but these returns are of the environment's own reward.")
     new_reward = reward_formula(formula, policies.schema) if formula else None
     returns = simulate(policies, env, episodes, seed, new_reward=new_reward).returns
-    reference = record["reference_scores"] if record["own_reference"] else tasks.reference_scores(env)
-    means = [
-        None if each["diverged"] else float(own.mean()) for each, own in zip(about["members"], returns, strict=True)
-    ]
+    reference = record.reference_scores if record.own_reference else tasks.reference_scores(env)
+    means = [None if each.diverged else float(own.mean()) for each, own in zip(about.members, returns, strict=True)]
     return [
         {"return": mean, "score": tasks.normalised_score(mean, reference), "returns": own.tolist()}
         for mean, own in zip(means, returns, strict=True)
     ]
 
 
-def _judge(run: RunFolder | None, data: Dataset, named: RunPath | None, seed: int, device: str | None) -> Ensemble:
-    """An ensemble of these logs that the run's policies have not learned to exploit."""
+def _judge(
+    run: RunFolder | None, data: Dataset, named: RunPath | None, seed: int, device: str | None, using: Using
+) -> Dynamics:
+    """A model of these logs that the run's policies have not learned to exploit."""
     if named is not None:
-        judge = reusable_dynamics(named, data)
-        used = [load_dynamics(run.path)] if run is not None and run.config.get("model_based", True) else []
-        if any(torch.equal(judge.weights["highest"], each.weights["highest"]) for each in used):
+        judge = reusable_dynamics(named, data, using)
+        trained_in = run is not None and (run.record.model_based or run.record.method == "auto")
+        if run and trained_in and judge.same_as(load_dynamics(run.path, using)):
             raise InputError("These policies were trained in that ensemble. Leave out --judge, or use another seed.")
         return judge
     own = run and RunFolder(run.path / "judge")
-    if own and own.finished and own.config["data"]["sha256"] == data.fingerprint:
-        return load_dynamics(own.path)
-    check_learnable(data)
-    record = ensemble_record(JUDGE, len(data), judge_seed(seed), device, "auto", "auto") | {"data": data_record(data)}
+    if own and own.finished and own.record.data.sha256 == data.fingerprint:
+        return load_dynamics(own.path, using)
     with TemporaryDirectory() as scratch:
-        finish(RunFolder(Path(scratch)), record, data)
+        finish(RunFolder(Path(scratch)), dynamics_record(Ensemble, JUDGE, data, judge_seed(seed), device), data)
         return load_dynamics(scratch)

@@ -13,23 +13,25 @@ from leadline.errors import InputError
 from leadline.extras import needs_extra
 from leadline.files import whole_file
 from leadline.jobs.loading import RunPath, load_policy
+from leadline.parts import Using
 from leadline.policies.portable import Portable
 
 
-def export(run: RunPath, out: str | Path, member: int | None = None) -> Path:
+def export(run: RunPath, out: str | Path, member: int | None = None, using: Using = ()) -> Path:
     """Save a policy, with its scaling, action bounds and column names, in a file that needs no Leadline.
 
     Args:
         run: The run's folder.
         out: A new file: .onnx, or .pt2 for `torch.export.load`.
         member: Which member. By default the pick of `auto`, or the first that did not diverge.
+        using: Parts of your own that the run was trained with.
     """
     path = Path(out)
     if path.suffix.lower() not in (".onnx", ".pt2"):
         raise InputError(f"--out must end in .onnx or .pt2, not {path.suffix!r}.")
     if path.exists():
         raise InputError(f"{path} already exists, and an export is never overwritten. Choose another --out.")
-    policy = load_policy(run, member)
+    policy = load_policy(run, member, using)
     if policy.actor.plans:
         raise InputError(
             "A decision-time planner cannot be exported: each action is a search in the model. Use `load_policy`, or "
@@ -38,8 +40,9 @@ def export(run: RunPath, out: str | Path, member: int | None = None) -> Path:
     features = policy.schema.features
     description = json.dumps({"features": features, **asdict(policy.schema)})
 
-    example, batch = torch.zeros(2, len(features)), {0: torch.export.Dim("batch")}
-    program = torch.export.export(Portable(policy).eval(), (example,), dynamic_shapes=[batch])
+    portable, batch = Portable(policy).eval(), {0: torch.export.Dim("batch")}
+    example = torch.zeros(2, len(features), dtype=portable.takes)
+    program = torch.export.export(portable, (example,), dynamic_shapes=[batch])
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # These hold paths on this machine.
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -50,6 +53,9 @@ def export(run: RunPath, out: str | Path, member: int | None = None) -> Path:
             with partial.open("wb") as file:
                 torch.export.save(program, file, extra_files={"leadline.json": description})
     show(f"Wrote {path}: from {len(features)} observations to the action and whether they lie outside the data.")
+    for what, dtype in (("takes its observations", portable.takes), ("gives its actions", portable.gives)):
+        if dtype == torch.float64:
+            show(f"It {what} as float64, because float32 cannot tell them apart.")
     return path
 
 

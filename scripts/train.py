@@ -2,27 +2,32 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from leadline.data.dataset import Dataset
-from leadline.dynamics.gaussian.likelihood import EnsembleConfig
-from leadline.dynamics.gaussian.training import check_learnable
+from leadline.dynamics.kinds import choose_kind
+from leadline.dynamics.model import Function, Known
+from leadline.engine.board import Callback
+from leadline.engine.loop import forwarding
 from leadline.engine.options import Compile, Precision, Preset
 from leadline.engine.population import plan
 from leadline.engine.run_folder import RunFolder
-from leadline.engine.runtime import choose_runtime
 from leadline.errors import InputError
 from leadline.jobs.cluster import pool_at
-from leadline.jobs.execute import checked_data, ensemble_record, execute, split_options
+from leadline.jobs.execute import execute
+from leadline.jobs.known import check_known
 from leadline.jobs.loading import RunPath, reusable_dynamics
-from leadline.jobs.methods import config_class
-from leadline.jobs.policy_job import policy_record
-from leadline.jobs.results import Run
+from leadline.jobs.methods import choose_method, configured
+from leadline.jobs.prepare import checked_data, dynamics_record, kind_for, policy_record, runtime_for, split_options
+from leadline.jobs.results import Run, parts_for
+from leadline.parts import chosen, distinct, name_of
+from leadline.policies.method import Method
 
 
 def train(
-    method: str,
+    method: str | Method,
     data: str | Path | Dataset,
     out: str | Path,
     dynamics: RunPath | None = None,
@@ -38,12 +43,16 @@ def train(
     compile: Compile = "auto",
     ray: str | None = None,
     share: int | None = None,
+    model: str | type | None = None,
+    reward_function: str | Function | None = None,
+    terminal_function: str | Function | None = None,
+    callback: Callback | None = None,
     **options: Any,
 ) -> Run:
     """Learn a policy from a dataset.
 
     Args:
-        method: The method's name.
+        method: The method's name, or your own: a `Method`, or its module:name.
         data: A file, a folder, a D4RL name or a Minari id.
         out: A new folder for the run.
         dynamics: A run whose ensemble to reuse. Without one, a model-based method trains its own first.
@@ -56,16 +65,25 @@ def train(
         episodes: Episodes in which each final policy is measured.
         dynamics_steps: The most updates for an ensemble that this run trains.
         device: cpu, cuda or cuda:N. By default, CUDA if there is one.
-        precision: Of matrix products. By default bfloat16 on CPUs that have it in hardware.
-        compile: By default, runs that are long enough to repay it are compiled.
+        precision: Of matrix products. By default bfloat16 where the hardware gains by it. tf32 is for CUDA.
+        compile: By default, runs that are long enough to repay it are compiled. `inductor` leaves out Leadline's
+            own GPU kernels.
         ray: The address of a Ray cluster over which to spread the members, or `local`.
         share: Members that train together on one device. By default all, or an equal part for each device of Ray's.
-        options: Fields of the method's config, such as `steps`, and of `Reading`.
+        model: The kind of model: gaussian, or your own as module:name. By default, the one that suits the data.
+        reward_function: Computes the reward of imagined steps, in place of the model. Name it as module:name.
+        terminal_function: The same for whether they end the episode.
+        callback: Gets a member's name, its updates so far and its metrics, whenever any are logged.
+        options: The method's settings, such as `steps`, and fields of `Reading`.
     """
     reading, settings = split_options(options)
-    config, folder = config_class(method).preset(preset).changed(settings), RunFolder(Path(out))
-    population = plan(config, seed, seeds, sweep or {})
-    runtime = choose_runtime(device, precision, compile, config.steps * len(population.members))
+    method, folder = configured(choose_method(method).with_preset(preset), settings), RunFolder(Path(out))
+    population = plan(method, seed, seeds, sweep or {})
+    runtime = runtime_for(population, device, precision, compile)
+    kind = None if model is None else choose_kind(model)
+    known = Known(chosen("function", reward_function), chosen("function", terminal_function))
+    own = distinct(method, kind, method.pessimism and method.pessimism.uncertainty, known.reward, known.ending)
+    using = parts_for(dynamics, own)
     for name, count in (("episodes", episodes), ("share", share)):
         if count is not None and count < 1:
             raise InputError(f"{name} must be at least 1, not {count}.")
@@ -74,19 +92,31 @@ def train(
 
     with pool_at(ray, runtime.device) as (pool, devices):
         share = share if ray is None else share or math.ceil(len(population.members) / devices)
-        record = policy_record(method, population, data, runtime, env, share)
-        record |= {"preset": preset, "episodes": int(episodes)}
+        record = replace(
+            policy_record(population, data, runtime, env, share),
+            preset=preset,
+            episodes=int(episodes),
+            reward_function=known.reward and name_of(known.reward),
+            terminal_function=known.ending and name_of(known.ending),
+        )
+        of_model = {"dynamics": dynamics, "model": model, "reward-function": known.reward}
+        of_model |= {"terminal-function": known.ending}
         reused = None
-        if dynamics is not None:
-            if not record["model_based"]:
-                raise InputError(f"{method} uses no model, so leave out --dynamics.")
-            reused, record["ensemble_from"] = reusable_dynamics(dynamics, data), str(Path(dynamics).resolve())
-        elif record["model_based"]:
-            check_learnable(data)
-            ensemble = EnsembleConfig.preset(preset)
-            ensemble = ensemble if dynamics_steps is None else ensemble.changed({"steps": dynamics_steps})
-            record["ensemble"] = ensemble_record(ensemble, len(data), seed, device, precision, compile)
+        if not record.model_based:
+            for name in [name for name, value in of_model.items() if value is not None]:
+                raise InputError(f"{method.name} uses no model, so leave out --{name}.")
+        elif dynamics is not None:
+            reused = reusable_dynamics(dynamics, data, using)
+            kind_for(method, kind, data, reused)
+            record = replace(record, ensemble_from=str(Path(dynamics).resolve()))
+        else:
+            kind = kind_for(method, kind, data)
+            config = kind.Config.preset(preset).changed({} if dynamics_steps is None else {"steps": dynamics_steps})
+            record = replace(
+                record, ensemble=dynamics_record(kind, config, data, seed, runtime.device, precision, compile)
+            )
+        check_known(known, data)
         with folder.create(record, prepare=reused.save if reused else None):
-            run = execute(folder, data, pool=pool)
+            run = execute(folder, data, watchers=forwarding(callback), using=using, pool=pool)
     run.show()
     return run

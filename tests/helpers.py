@@ -11,8 +11,8 @@ from leadline.engine.noise import Noise, draw, streams
 from leadline.engine.population import plan
 from leadline.engine.runtime import Runtime
 from leadline.engine.tracing import trace
-from leadline.jobs.methods import config_class
-from leadline.jobs.policy_job import PolicyJob
+from leadline.jobs.methods import built_in
+from leadline.policies.method import Setup
 
 TINY = {"width": 16, "batch_size": 32}
 TINY_ENSEMBLE = {"width": 32, "depth": 2, "members": 3, "elites": 2, "batch_size": 64, "figures": False}
@@ -71,9 +71,9 @@ def slider_data(rows=1000, discrete=False, skill=0.0):
 
 
 def small_trainer(method, discrete=False, runtime=None, seed=0, seeds=2, ensemble=None, sweep=None, **settings):
-    config, data = config_class(method)().changed(TINY | settings), slider_data(200, discrete)
+    config, data = built_in(method).changed(TINY | settings), slider_data(200, discrete)
     population = plan(config, seed, seeds, sweep or {})
-    return PolicyJob(method, data, data.schema, population, runtime or Runtime(), ensemble).trainer()
+    return Setup(population, data, data.schema, runtime or Runtime(), ensemble).trainer()
 
 
 def check_same_state(found, expected, members=slice(None), **tolerance):

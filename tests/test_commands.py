@@ -155,18 +155,8 @@ def test_collect_can_learn_online_first(replay, tmp_path):
 
 
 def test_imports_point_one_way():
-    ranks = {
-        "core": 0,
-        "data": 0,
-        "engine": 0,
-        "dynamics": 1,
-        "policies": 1,
-        "planners": 2,
-        "evaluation": 3,
-        "reports": 4,
-        "jobs": 5,
-        "scripts": 6,
-    }
+    order = ("core", "data", "engine", "dynamics", "policies", "planners", "evaluation", "reports", "jobs", "scripts")
+    ranks = {folder: rank for rank, folder in enumerate(order)}
     for folder, rank in ranks.items():
         for path in set((ROOT / folder).rglob("*.py")) - {ROOT / "core/__init__.py", ROOT / "core/__main__.py"}:
             nodes = [n for n in ast.walk(ast.parse(path.read_text())) if isinstance(n, ast.Import | ast.ImportFrom)]

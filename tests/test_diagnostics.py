@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import leadline
-from leadline.dynamics.gaussian.atlas import atlas
-from leadline.dynamics.gaussian.diagnostics import Diagnosis, auroc, rank_correlation
-from leadline.dynamics.gaussian.ensemble import DEVIATIONS
+from leadline.dynamics.atlas import atlas
+from leadline.dynamics.diagnostics import Diagnosis, auroc, rank_correlation
+from leadline.dynamics.trained import DEVIATIONS
 from tests.helpers import ORACLE, TINY_ENSEMBLE
 
 

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 import leadline
 from leadline.data.tasks import termination_rule
-from leadline.dynamics.gaussian.network import GaussianNetwork, Prediction
-from leadline.dynamics.gaussian.training import split
-from leadline.dynamics.mdp import LearnedMDP
-from leadline.dynamics.uncertainty import MEASURES
+from leadline.dynamics.fitting import split
+from leadline.dynamics.gaussian.network import GaussianNetwork
+from leadline.dynamics.model import Binding, Known
+from leadline.dynamics.uncertainty import MEASURES, Prediction
 from leadline.engine.noise import Noise
 from leadline.policies.base import PolicyConfig
 from tests.helpers import ORACLE, TINY_ENSEMBLE, curve, slider_data
@@ -38,7 +38,9 @@ def imagined(model, data, observations, actions, **options):
     scaling, generator = PolicyConfig().scaling(data, data.schema), torch.Generator().manual_seed(0)
     inputs = scaling.observations.apply(observations), scaling.actions.apply(actions)
     noise = Noise(torch.randn(1, 10**5, generator=generator), torch.rand(1, 10**5, generator=generator))
-    step = LearnedMDP(model, scaling, **options)(*(torch.from_numpy(values)[None] for values in inputs), noise)
+    step, _ = model.bind(Binding(scaling, **options)).step(
+        *(torch.from_numpy(values)[None] for values in inputs), noise
+    )
     after = scaling.observations.invert(step.next_observations[0].numpy())
     return after, scaling.rewards.invert(step.rewards[0].numpy()), step
 
@@ -87,7 +89,9 @@ def test_the_learned_mdp_samples_the_system_on_another_datasets_scale(linear):
 
 def test_a_termination_rule_sees_the_users_units(linear):
     data, rule = leadline.Dataset(**linear_system()), termination_rule("InvertedPendulum-v5")
-    after, _, step = imagined(linear, data, data.observations[:500], data.actions[:500], rule=rule)
+    after, _, step = imagined(
+        linear, data, data.observations[:500], data.actions[:500], known=Known(ending=lambda o, a, n: rule(n))
+    )
     assert step.terminals[0].tolist() == (np.abs(after[:, 1]) > 0.2).tolist()
 
 
@@ -135,7 +139,7 @@ def test_members_stop_on_their_own_and_the_best_are_elites(tmp_path):
 
     _, held_out = split(data, 0)
     model = leadline.load_dynamics(tmp_path)
-    means = model.run(data.observations[held_out], data.actions[held_out], standardised=False)[0].mean[0].numpy()
+    means = model.on_logs(data, held_out, standardised=False).mean[0].numpy()
     truth = np.c_[data.next_observations - data.observations, data.rewards][held_out]
     counts = np.c_[np.tile(data.next_known[held_out, None], 3), np.ones(len(held_out))]
     saved = (counts * (means - model.outputs.apply(truth)) ** 2).mean(2) ** 0.5

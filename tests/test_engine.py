@@ -9,14 +9,15 @@ import leadline
 from leadline.data.scaling import Affine, Scaling
 from leadline.engine import lowering
 from leadline.engine.branches import split
-from leadline.engine.device_rows import DeviceRows, space_of
+from leadline.engine.device_rows import DeviceRows
 from leadline.engine.layers import StackedMLP, set_products
 from leadline.engine.noise import Noise
 from leadline.engine.population import plan
 from leadline.engine.runtime import Runtime, choose_runtime
+from leadline.engine.spaces import Space
 from leadline.engine.trainer import Status
 from leadline.engine.transitions import Transitions
-from leadline.planners.mopo import MOPOConfig
+from leadline.planners.mopo import mopo
 from leadline.policies.bc import BC
 from tests.helpers import ORACLE, TINY, check_same_state, check_traced_step, slider_arrays, slider_data, small_trainer
 
@@ -67,7 +68,7 @@ def test_annealing_is_flat_and_then_a_cosine():
 
 
 def test_a_sweep_crosses_values_with_seeds():
-    members = plan(MOPOConfig(), 3, 2, {"penalty": [0, 2], "horizon": [1.0]}).members
+    members = plan(mopo, 3, 2, {"penalty": [0, 2], "horizon": [1.0]}).members
     assert [member.name for member in members] == [f"penalty={p},horizon=1,seed={s}" for p in (0, 2) for s in (3, 4)]
 
 
@@ -77,7 +78,7 @@ def test_a_sweep_crosses_values_with_seeds():
 )
 def test_a_bad_sweep_is_refused(sweep, message):
     with pytest.raises(leadline.InputError, match=message):
-        plan(MOPOConfig(), 0, 1, sweep)
+        plan(mopo, 0, 1, sweep)
 
 
 def test_a_swept_member_matches_the_same_setting_alone(slider_models):
@@ -170,7 +171,7 @@ def test_the_table_gives_back_the_datasets_transitions(has_next):
     arrays = slider_arrays(100) | {"terminals": np.arange(100) == 19}
     data = leadline.Dataset(**arrays | ({} if has_next else {"next_observations": None}))
     scaling = Scaling(Affine.identity(2), Affine.identity(1), Affine.identity(1))
-    batch = Transitions.unpack(DeviceRows(data, scaling, "cpu")(torch.arange(100)), space_of(data.schema))
+    batch = Transitions.unpack(DeviceRows(data, scaling, "cpu")(torch.arange(100)), Space.of(data.schema))
     for name in ("observations", "actions", "next_observations", "rewards", "terminals", "next_known"):
         np.testing.assert_allclose(getattr(batch, name), getattr(data, name).astype(float), rtol=1e-6, err_msg=name)
     np.testing.assert_array_equal(batch.next_actions[:11], data.actions[[*range(1, 10), 9, 11]])

@@ -38,18 +38,28 @@ class Counted:
         self.rewards = np.stack([model.rewards.ravel() for model in models])
         self.transitions = np.stack([model.transitions.toarray() for model in models])
 
+    def start(self, rows, rng, members):
+        return self.data.observations[rows]
+
+    def of(self, data):
+        self.data = data
+        return self
+
     def step(self, observations, actions, rng, members):
         states = observations[:, 0].astype(int)
         pairs = members, states * ACTIONS + actions
         going_on, nothing = self.transitions[pairs].sum(1), np.zeros(len(states), bool)
         following = draw(self.transitions[pairs] / going_on.clip(min=1e-9)[:, None], rng) % STATES
         uncertainty = 10.0 * (states == self.unknown_state)
-        return Outcomes(following[:, None], self.rewards[pairs], 1 - going_on, nothing, nothing, uncertainty, nothing)
+        outcomes = dict.fromkeys(Outcomes._fields, nothing) | dict.fromkeys(Outcomes._fields[:2], following[:, None])
+        return Outcomes(**outcomes)._replace(
+            rewards=self.rewards[pairs], terminals=1 - going_on, uncertainty=uncertainty
+        )
 
 
 @pytest.fixture
 def rollouts(monkeypatch):
-    monkeypatch.setattr(imagined, "World", lambda judge: judge)
+    monkeypatch.setattr(imagined, "World", Counted.of)
     return lambda episodes, target, judge, effort=1: imagined.imagine([target], episodes, judge, effort)[0]
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import leadline
 from leadline.engine import loop
+from leadline.engine.record import Candidate
 from leadline.engine.trainer import Trainer
 from leadline.jobs import contest
 from leadline.scripts import evaluate
@@ -49,13 +50,13 @@ def small(monkeypatch):
     monkeypatch.setattr(contest, "EnsembleConfig", lambda: ensemble)
     quick = {"discount": 0.7, "actor_rate": 3e-3, "critic_rate": 3e-3, "rollout_rows": 500, "horizon": 3}
 
-    def config_class(method, found=contest.config_class):
-        return lambda: found(method)().changed({key: x for key, x in quick.items() if hasattr(found(method), key)})
+    def built_in(name, found=contest.built_in):
+        return found(name).changed({key: x for key, x in quick.items() if key in found(name).hints()})
 
     def candidates(data, steps, found=leadline.auto.__globals__["candidates_for"]):
-        return {name: each | {"settings": TINY | {"steps": steps}} for name, each in found(data, steps).items()}
+        return {name: Candidate(TINY | {"steps": steps}, each.sweep) for name, each in found(data, steps).items()}
 
-    monkeypatch.setattr(contest, "config_class", config_class)
+    monkeypatch.setattr(contest, "built_in", built_in)
     monkeypatch.setattr("leadline.scripts.auto.candidates_for", candidates)
 
 
@@ -129,7 +130,7 @@ def test_auto_keeps_to_its_time_and_picks_the_clone_of_perfect_logs(tmp_path):
 def test_a_hopeless_member_is_dropped_early_and_still_measured(tmp_path, monkeypatch):
     """Cloning alone stays about as poor as the logs, and a critic that never learns leads its actor astray."""
     sweeps = {"bc": {}, "sac": {"critic_rate": [3e-3, 0], "cloning": [0]}}
-    entries = {name: {"settings": TINY | {"steps": 1000}, "sweep": sweep} for name, sweep in sweeps.items()}
+    entries = {name: Candidate(TINY | {"steps": 1000}, sweep) for name, sweep in sweeps.items()}
     monkeypatch.setattr("leadline.scripts.auto.candidates_for", lambda *_: entries)
     monkeypatch.setitem(contest.EFFORT, "sac", 4)
     _, sound, hopeless = auto(tmp_path, slider_data(skill=0.3), env="Slider-v0", steps=600).members

@@ -6,7 +6,8 @@ import pytest
 import torch
 from torch import tensor
 
-from leadline.engine.transitions import Space, Transitions
+from leadline.engine.spaces import ActionSpace, Space
+from leadline.engine.transitions import Transitions
 from leadline.policies import losses
 from leadline.policies.bcq import BCQConfig, DiscreteBCQ
 from leadline.policies.rebrac import ReBRAC, ReBRACConfig
@@ -66,14 +67,14 @@ def constant(network, outputs):
 
 
 def test_discrete_bcq_passes_over_rare_actions():
-    policy = DiscreteBCQ(BCQConfig(width=4), Space(1, 3, discrete=True)).policy
+    policy = DiscreteBCQ(BCQConfig(width=4), Space(1, ActionSpace(choices=(0, 1, 2)))).policy
     constant(policy.values.network, [1.0, 2.0, 9.0])
     constant(policy.behaviour.network, [log(1.0), log(0.31), log(0.29)])
     assert values(policy(torch.zeros(1, 1, 1))) == [0, 1, 0]
 
 
 def test_rebrac_charges_for_leaving_the_next_logged_action():
-    learner = ReBRAC(ReBRACConfig(width=4, critic_cloning=0.5), Space(1, 2))
+    learner = ReBRAC(ReBRACConfig(width=4, critic_cloning=0.5), Space(1, ActionSpace((-1, -1), (1, 1))))
     constant(learner.target.network, [10.0])
     batch = Transitions.unpack(torch.zeros(1, 1, Transitions.width(learner.space)), learner.space)
     batch.next_actions[:] = tensor([1.0, -1.0])

@@ -6,11 +6,11 @@ import pytest
 
 import leadline
 from leadline.engine.runtime import Runtime
-from leadline.jobs.methods import METHODS, config_class
+from leadline.jobs.methods import METHODS, built_in
 from tests.helpers import ORACLE, TINY, check_same_state, check_traced_step, curve, slider_data, small_trainer
 
-VARIANTS = [(name, False) for name, method in METHODS.items() if method.continuous]
-VARIANTS += [(name, True) for name, method in METHODS.items() if method.discrete]
+VARIANTS = [(name, False) for name in METHODS if built_in(name).learner]
+VARIANTS += [(name, True) for name in METHODS if built_in(name).discrete_learner]
 ALWAYS_COMPILED = [("mopo", False), ("bcq", True)]
 every_variant = pytest.mark.parametrize(("method", "discrete"), VARIANTS)
 
@@ -23,12 +23,12 @@ def small(method):
         wanted |= {"horizon": 3, "candidates": 24}
     if method == "td3-bc":
         wanted["cloning"] = 0.4  # The published weight. The default is made for narrow logs, and these are random.
-    return {name: value for name, value in wanted.items() if hasattr(config_class(method), name)}
+    return {name: value for name, value in wanted.items() if name in built_in(method).hints()}
 
 
 @pytest.fixture
 def dynamics(method, discrete, slider_models):
-    return slider_models[discrete] if config_class(method)().model_based else None
+    return slider_models[discrete] if built_in(method).model_based else None
 
 
 @pytest.fixture
@@ -77,7 +77,7 @@ def test_the_traced_or_compiled_update_agrees_with_eager(make, method, discrete,
 
 @every_variant
 def test_the_paper_preset_runs(make, method):
-    trainer = make(**config_class(method).PAPER | TINY | small(method))
+    trainer = make(**built_in(method).with_preset("paper").values() | TINY | small(method))
     assert all(values.isfinite().all() for values in trainer.advance(2).values())
 
 
@@ -106,7 +106,7 @@ def test_a_method_without_this_action_type_names_those_with_it(tmp_path):
 def test_top_fraction_keeps_the_best_episodes():
     rewards, timeouts = np.repeat([1.0, 4, 2, 3], 25), np.arange(100) % 25 == 24
     data = leadline.Dataset(np.arange(100.0), np.zeros(100), rewards, timeouts=timeouts)
-    assert config_class("bc")(top_fraction=0.5).rows(data).tolist() == [*range(25, 50), *range(75, 100)]
+    assert built_in("bc").changed({"top_fraction": 0.5}).config.rows(data).tolist() == [*range(25, 50), *range(75, 100)]
 
 
 def test_a_runaway_critic_is_called_out(tmp_path, capsys):

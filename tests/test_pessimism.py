@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from torch import tensor
 
 import leadline
-from leadline.dynamics.mdp import NO_FLOOR, Step
-from leadline.dynamics.pessimism import Halt, Penalty, RewardRange
+from leadline.dynamics.model import NO_FLOOR, Step
+from leadline.dynamics.pessimism import Halt, Penalty, RewardRange, Stakes, StepMap
 from leadline.engine.transitions import Transitions
-from leadline.planners.mopo import MOPOConfig
-from leadline.planners.morel import MOReLConfig
+from leadline.planners.mopo import mopo
+from leadline.planners.morel import morel
 from leadline.scripts import demo
 from tests.helpers import ORACLE, TINY, TINY_ENSEMBLE, curve, events, play, slider_data, small_trainer
 
@@ -26,36 +26,45 @@ def step(rewards, uncertainty, terminals=0.0):
     return Step(**{field.name: blank + tensor(given.get(field.name, 0.0)) for field in fields(Step)})
 
 
+def mapped(method, rewards, **settings):
+    method = method.changed(settings)
+    return StepMap(method.pessimism, Stakes(rewards, HELD_OUT, method.discount, method.config.standardise))
+
+
+def penalised(step, weight, floor=NO_FLOOR, allowance=0):
+    return Penalty().apply(step, {"weight": weight, "floor": tensor(floor), "allowance": allowance})
+
+
 def targets(step, next_values, discount=0.5):
     return step.backup(tensor(next_values), tensor(discount))[0].tolist()
 
 
 def test_the_penalty_on_values_worked_by_hand():
     plain = step([1.0, 1.0, 1.0, -9.0], [0.0, 2.0, 40.0, 2.0])
-    assert targets(Penalty(0)(plain), 10.0) == targets(plain, 10.0) == [6, 6, 6, -4]
-    assert targets(Penalty(0.5)(plain), 10.0) == [6, 5, -14, -5]
-    assert targets(Penalty(0.5, allowance=1)(plain), 10.0) == [6, 5.5, -13.5, -4.5]
-    assert targets(Penalty(0.5, floor=0)(plain), 10.0) == [6, 5, 0, -4]
+    assert targets(penalised(plain, 0), 10.0) == targets(plain, 10.0) == [6, 6, 6, -4]
+    assert targets(penalised(plain, 0.5), 10.0) == [6, 5, -14, -5]
+    assert targets(penalised(plain, 0.5, allowance=1), 10.0) == [6, 5.5, -13.5, -4.5]
+    assert targets(penalised(plain, 0.5, floor=0), 10.0) == [6, 5, 0, -4]
 
 
 def test_halt_on_values_worked_by_hand():
-    halted = Halt(threshold=2, value=-30)(step([1.0, 1.0], [2.0, 2.1]))
+    halted = Halt().apply(step([1.0, 1.0], [2.0, 2.1]), {"threshold": 2, "value": -30})
     assert (targets(halted, 10.0), halted.halted.tolist()) == ([6, -30], [[0, 1]])
 
 
 def test_settings_are_relative_by_default_and_raw_in_the_papers():
     rewards = RewardRange.of(np.array([-2.0, 4.0, 6.0]), np.zeros(3, bool))
-    assert float(MOPOConfig(penalty=3).pessimism(rewards, HELD_OUT).weight) == 3 * 4 / 2
-    assert float(MOPOConfig.preset("paper").changed({"penalty": 3}).pessimism(rewards, HELD_OUT).weight) == 3
-    halt = MOReLConfig(threshold=4, quantile=0.5, margin=0.25, discount=0.9).pessimism(rewards, HELD_OUT)
+    assert float(mapped(mopo, rewards, penalty=3).weight) == 3 * 4 / 2
+    assert float(mapped(mopo.with_preset("paper"), rewards, penalty=3).weight) == 3
+    halt = mapped(morel, rewards, threshold=4, quantile=0.5, margin=0.25, discount=0.9)
     assert (float(halt.threshold), float(halt.value)) == pytest.approx((8, (-2 - 1) * 10))
-    assert float(MOReLConfig.preset("paper").pessimism(rewards, HELD_OUT).value) == pytest.approx((-2 - 100) * 100)
+    assert float(mapped(morel.with_preset("paper"), rewards).value) == pytest.approx((-2 - 100) * 100)
 
 
 @given(st.lists(st.floats(-100, -0.01), min_size=2, max_size=30), st.floats(0.5, 0.999), st.booleans())
 def test_halting_is_never_attractive_when_all_rewards_are_negative(rewards, discount, ends):
     rewards, terminals = np.array(rewards), np.arange(len(rewards)) == (0 if ends else -1)
-    halt = MOReLConfig(discount=discount).pessimism(RewardRange.of(rewards, terminals), HELD_OUT)
+    halt = mapped(morel, RewardRange.of(rewards, terminals), discount=discount)
     (halting,) = targets(halt(step([rewards.max()], [1e9])), 0.0, discount)
     worst = rewards[~terminals].min()
     assert halting < worst / (1 - discount)
@@ -68,7 +77,7 @@ def test_halting_is_never_attractive_when_all_rewards_are_negative(rewards, disc
 @pytest.mark.parametrize("weight", [1, 1000])
 def test_no_penalty_makes_falling_better_than_going_on(going_on, falling, weight):
     rewards = RewardRange.of(np.array([going_on, falling]), np.array([False, True]))
-    penalise = MOPOConfig(penalty=weight, discount=0.9).pessimism(rewards, HELD_OUT)
+    penalise = mapped(mopo, rewards, penalty=weight, discount=0.9)
     choices, value = penalise(step([going_on, falling], [2.0, 2.0], [0.0, 1.0])), 0.0
     for _ in range(300):
         value, fall = targets(choices, value, 0.9)

@@ -57,8 +57,8 @@ def test_the_vector_environment_follows_the_task_and_resets_on_the_next_step(sli
     after, rewards, terminated, truncated, info = env.step(np.full((50, 1), 7.0))
     assert np.abs(after[:, 0] - starts[:, 0] - 0.2).mean() < 0.03
     assert np.abs(info["model_reward"] + np.abs(after[:, 0])).mean() < 0.1
-    charge = 2 * np.abs(slider_data().rewards).mean() * info["uncertainty"]
-    assert info["model_reward"] - rewards == pytest.approx(charge, rel=1e-3)
+    charge = 2 * np.abs(slider_data().rewards).mean() * (info["uncertainty"] - 0.6).clip(min=0)
+    assert info["model_reward"] - rewards == pytest.approx(charge, rel=1e-3, abs=1e-6)
     assert not (terminated | truncated).any()
     assert env.step(np.full((50, 1), 7.0))[3].all()
     again, rewards, *_ = env.step(np.full((50, 1), 7.0))

@@ -1,6 +1,5 @@
 """What a released version stored must open in every later one. Never regenerate these runs: add new ones."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -8,8 +7,9 @@ import numpy as np
 import pytest
 
 import leadline
-from leadline.dynamics.gaussian.likelihood import EnsembleConfig
-from leadline.planners.mopo import MOPOConfig
+from leadline.engine.formats import upgraded
+from leadline.engine.run_folder import RunFolder
+from leadline.jobs.methods import built_in, stored_method
 
 STORED = Path(__file__).parent / "stored" / "format-1"
 X = np.arange(120) % 13 / 4 - 1.5
@@ -24,10 +24,10 @@ def test_an_interrupted_run_of_format_1_acts_predicts_and_resumes(tmp_path):
 
 
 def test_settings_that_format_1_lacked_keep_its_runs_as_they_were():
-    record = json.loads((STORED / "config.json").read_text())
-    assert MOPOConfig.stored(record["settings"]).allowance == 0 < MOPOConfig().allowance
-    ensemble = EnsembleConfig.stored({"width": 200})
-    assert (ensemble.memory, ensemble.beta) == (0, 0)
+    record = RunFolder(STORED).record
+    assert stored_method("mopo", record.settings).pessimism.allowance == 0 < built_in("mopo").pessimism.allowance
+    nested = upgraded({"method": "mopo", "ensemble": {"method": "dynamics", "settings": {"width": 200}}}, 1)
+    assert nested["ensemble"]["settings"] == {"width": 200, "memory": 0, "beta": 0}
 
 
 def test_runs_of_format_2_plan_act_predict_and_resume(tmp_path):

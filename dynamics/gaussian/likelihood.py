@@ -14,11 +14,13 @@ from torch.nn import functional
 
 from leadline.data.scaling import Affine
 from leadline.data.schema import Schema
-from leadline.dynamics.gaussian.network import Convert, GaussianNetwork, misfit
-from leadline.engine.config import Config, Fraction, Range, Size, Weight
-from leadline.engine.device_rows import space_of
+from leadline.dynamics.gaussian.network import Body, GaussianNetwork, misfit
+from leadline.dynamics.model import Convert
+from leadline.engine.config import Config, Depth, Fraction, Range, Size, Weight
+from leadline.engine.layers import StackedMLP
 from leadline.engine.learner import Learner, Loss, Update
 from leadline.engine.noise import Noise
+from leadline.engine.spaces import Space
 from leadline.engine.transitions import Transitions
 from leadline.errors import InputError
 
@@ -35,7 +37,7 @@ class EnsembleConfig(Config):
     """How many of them, those with the lowest held-out error, drive rollouts."""
     width: Size = 128
     """Units in each hidden layer."""
-    depth: Size = 4
+    depth: Depth = 4
     """Hidden layers."""
     batch_size: Size = 256
     """Rows per member and update."""
@@ -69,7 +71,6 @@ class EnsembleConfig(Config):
         "check_each_pass": True, "check_squared": True, "patience": 5, "least_gain": 0.01, "memory": 0, "beta": 0,
         "width": 200,
     }  # fmt: skip
-    FORMERLY: ClassVar[Mapping[str, Any]] = {"memory": 0, "beta": 0}
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -85,13 +86,15 @@ class GaussianMember(Learner[EnsembleConfig]):
 
     fading: Tensor
 
-    def __init__(self, config: EnsembleConfig, schema: Schema, outcomes: Affine, outputs: Affine, rows: int) -> None:
-        super().__init__(config, space_of(schema))
+    def __init__(
+        self, config: EnsembleConfig, schema: Schema, outcomes: Affine, outputs: Affine, rows: int, body: Body | None
+    ) -> None:
+        super().__init__(config, Space.of(schema))
         lasting = max(SHORTEST_MEMORY, config.memory * rows / config.batch_size)
         self.register_buffer("fading", torch.full((1, 1), 1 / lasting), persistent=False)
-        self.network = GaussianNetwork(schema, config.width, config.depth)
+        self.network = GaussianNetwork(schema, config.width, config.depth, body=body)
         self.to_outputs = Convert(outcomes, outputs)
-        for weight, bias in self.network.body.layers():
+        for weight, bias in self.network.body.layers() if isinstance(self.network.body, StackedMLP) else ():
             deviation = 1 / (2 * math.sqrt(weight.shape[-2]))
             nn.init.trunc_normal_(weight, std=deviation, a=-2 * deviation, b=2 * deviation)
             nn.init.zeros_(bias)
@@ -118,7 +121,8 @@ class GaussianMember(Learner[EnsembleConfig]):
         # The likelihood's weights are about 0.1 at a beta of a half, and the other terms keep their proportion to it.
         loss = unlikelihood + 0.01**self.config.beta * (ending + 0.01 * (network.highest - network.lowest).sum((1, 3)))
         if self.config.weight_decay:
-            *hidden, last = (weight.square().sum((2, 3)) for weight, _ in network.body.layers())
+            matrices = [weight for name, weight in network.body.named_parameters() if "weight" in name]
+            *hidden, last = (weight.square().flatten(2).sum(2) for weight in matrices)
             size = last + sum(min(layer + 1, 3) / 4 * squares for layer, squares in enumerate(hidden))
             loss = loss + settings.weight_decay * size / 2
         rate = self.annealed(settings.rate, settings.anneal)

@@ -1,28 +1,16 @@
 """The Gaussian network: from a state and an action to a distribution over what follows."""
 
-from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from leadline.data.scaling import Affine
 from leadline.data.schema import Schema
 from leadline.engine.layers import StackedMLP
+from leadline.engine.stacked import Stacked
 
-
-@dataclass(frozen=True)
-class Prediction:
-    """Axes are population, ensemble, batch, outcome. The outcomes are each observation's change, then the reward."""
-
-    mean: Tensor
-    std: Tensor
-
-    def scaled(self, units: Tensor) -> "Prediction":
-        return Prediction(self.mean * units, self.std * units)
-
-    def mixture(self) -> tuple[Tensor, Tensor]:
-        """The mean and standard deviation of the members together."""
-        return self.mean.mean(1), torch.sqrt(self.std.square().mean(1) + self.mean.var(1, correction=0))
+# A plain module of the user's own, which is built from how many inputs and outputs it has.
+Body = type[nn.Module]
 
 
 def misfit(squared_error: Tensor, variance: Tensor) -> Tensor:
@@ -39,11 +27,17 @@ class GaussianNetwork(nn.Module):
     context: Tensor
     is_context: Tensor
 
-    def __init__(self, schema: Schema, width: int, depth: int, copies: int = 1) -> None:
+    def __init__(self, schema: Schema, width: int, depth: int, copies: int = 1, body: Body | None = None) -> None:
         super().__init__()
         self.outcomes = len(schema.observations) + 1
         inputs = len(schema.features) + len(schema.encoded_actions)
-        self.body = StackedMLP([inputs, *[width] * depth, 2 * self.outcomes + 1], copies, "silu", exact_output=False)
+        self.body: nn.Module
+        if body is None:
+            self.body = StackedMLP(
+                [inputs, *[width] * depth, 2 * self.outcomes + 1], copies, "silu", exact_output=False
+            )
+        else:
+            self.body = Stacked(partial(body, inputs, 2 * self.outcomes + 1), copies)
         self.highest = nn.Parameter(torch.full((1, copies, 1, self.outcomes), 0.5))
         self.lowest = nn.Parameter(torch.full((1, copies, 1, self.outcomes), -10.0))
         self.forecaster = None
@@ -62,18 +56,3 @@ class GaussianNetwork(nn.Module):
         # PETS bounds the log-variance with two softpluses. This is the exponential of that, and much cheaper.
         variance = self.lowest.exp() + self.highest.exp() * torch.sigmoid(unbounded - self.highest)
         return mean, variance, ending.squeeze(-1)
-
-
-class Convert(nn.Module):
-    """Re-expresses values from one scale in another, without passing through the user's units in float32."""
-
-    gain: Tensor
-    offset: Tensor
-
-    def __init__(self, source: Affine, target: Affine) -> None:
-        super().__init__()
-        for name, values in (("gain", source.scale), ("offset", source.shift - target.shift)):
-            self.register_buffer(name, torch.tensor(values * target.gain).float().view(1, 1, -1), persistent=False)
-
-    def forward(self, values: Tensor) -> Tensor:
-        return values * self.gain + self.offset

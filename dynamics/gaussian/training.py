@@ -2,59 +2,34 @@
 
 import math
 from collections.abc import Mapping
-from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from leadline.data.dataset import Dataset
-from leadline.data.episodes import ages, evenly
+from leadline.data.episodes import evenly
 from leadline.data.scaling import Affine, Scaling
 from leadline.data.schema import Array
-from leadline.dynamics.gaussian.diagnostics import Diagnosis
-from leadline.dynamics.gaussian.ensemble import Ensemble
-from leadline.dynamics.gaussian.figures import held_out_figures
+from leadline.dynamics.fitting import MOST_CHECKED, Fitting, scales
 from leadline.dynamics.gaussian.likelihood import EnsembleConfig, GaussianMember
+from leadline.dynamics.gaussian.network import Body
 from leadline.engine.board import Board
 from leadline.engine.device_rows import DeviceRows
-from leadline.engine.loop import Monitor, Watchers, run_loop, whole_blocks
+from leadline.engine.loop import Monitor, run_loop, whole_blocks
 from leadline.engine.noise import derive_seed
 from leadline.engine.population import Member, Population
-from leadline.engine.run_folder import RunFolder
 from leadline.engine.runtime import Runtime
 from leadline.engine.sources import LoggedRows
 from leadline.engine.trainer import Status, Trainer
 from leadline.engine.transitions import Transitions
 from leadline.errors import InputError
 
-HOLDOUT_SHARE, MOST_HELD_OUT, MOST_CHECKED = 0.1, 20_000, 5_000
-
-
-def split(data: Dataset, seed: int) -> tuple[Array, Array]:
-    """Row numbers to train on and to hold out. Neighbouring rows are near copies, so whole episodes are held out.
-
-    Episodes longer than a fiftieth of the data are cut into blocks first, so that the holdout has several parts.
-    """
-    block = np.cumsum(ages(data.ends) % max(10, len(data) // 50) == 0) - 1
-    order = np.random.default_rng(derive_seed(seed, "holdout")).permutation(block[-1] + 1)
-    taken = np.searchsorted(np.cumsum(np.bincount(block)[order]), min(HOLDOUT_SHARE * len(data), MOST_HELD_OUT)) + 1
-    held_out = np.isin(block, order[:taken])
-    return np.flatnonzero(~held_out), np.flatnonzero(held_out)
-
 
 def default_steps(rows: int, batch_size: int) -> int:
     return whole_blocks(np.clip(20 * rows / batch_size, 6_000, 15_000))
-
-
-def check_learnable(data: Dataset) -> None:
-    if (known := int(data.next_known.sum())) < 50:
-        raise InputError(
-            f"Only {known} rows have a known next observation, too few to learn a model from. "
-            "Check the episode flags, or give next_observations."
-        )
 
 
 class EarlyStopping(Monitor):
@@ -91,34 +66,30 @@ class EarlyStopping(Monitor):
         trainer.status[running & (self.waited >= config.patience)] = Status.CONVERGED
 
 
+class Fitted(NamedTuple):
+    """As `Dynamics` has them, and the run's summary."""
+
+    weights: dict[str, Tensor]
+    inputs: Affine
+    outputs: Affine
+    spread: Array
+    summary: dict[str, Any]
+
+
 @dataclass(frozen=True)
 class EnsembleJob:
     data: Dataset
     config: EnsembleConfig
     seed: int
     runtime: Runtime
-
-    def scales(self) -> tuple[Scaling, Affine]:
-        """The scaling of the inputs, and the one that standardises the outcomes."""
-        data, current = self.data, len(self.data.schema.observations)
-        actions = Affine.identity(len(data.schema.choices)) if data.schema.discrete else Affine.of(data.actions)
-        scaling = Scaling(data.observation_scale, actions, Affine.of(data.rewards[:, None]))
-        known = np.flatnonzero(data.next_known)
-
-        def changes(chunk: slice) -> Array:
-            return np.asarray((data.following(known[chunk]) - data.observations[known[chunk]])[:, :current])
-
-        # A counter's steps differ only by rounding, in the data's own type or in the float32 of the table.
-        size = np.abs(scaling.observations.shift) + 2 * scaling.observations.scale
-        rounding = np.spacing(size.astype(data.observations.dtype)) + 2e-7 * scaling.observations.scale
-        return scaling, Affine.standardising(len(known), changes, rounding[:current]).joined(scaling.rewards)
+    body: Body | None = None
 
     def trainer(self, scaling: Scaling, outputs: Affine, rows: Array) -> Trainer:
         config, device = self.config, self.runtime.device
         members = [Member(derive_seed(self.seed, "member", index), {}) for index in range(config.members)]
         population, outcomes = Population(config, members), scaling.outcomes(len(self.data.schema.observations))
         learner = population.build(
-            lambda config: GaussianMember(config, self.data.schema, outcomes, outputs, len(rows))
+            lambda config: GaussianMember(config, self.data.schema, outcomes, outputs, len(rows), self.body)
         )
         if config.bootstrap:
             rows = np.stack([np.random.default_rng(seed).choice(rows, len(rows)) for seed in population.seeds])
@@ -127,13 +98,12 @@ class EnsembleJob:
         steps = config.steps or default_steps(len(self.data), config.batch_size)
         return Trainer(learner.to(device), source, population.seeds, steps, self.runtime)
 
-    def run(self, folder: RunFolder, watchers: Watchers) -> dict[str, Any]:
-        """Train, save the ensemble in the folder, and return the run's summary."""
+    def run(self, job: Fitting) -> Fitted:
         data, config = self.data, self.config
-        scaling, standard = self.scales()
+        scaling, standard = scales(data)
         varies = standard.scale > 0
         outputs = standard if config.standardise else Affine(np.where(varies, 0, standard.shift), varies * 1.0)
-        training_rows, all_held_out = split(data, self.seed)
+        training_rows, all_held_out = job.split
         held_out = evenly(all_held_out, MOST_CHECKED)
         trainer = self.trainer(scaling, outputs, training_rows)
         assert isinstance(trainer.learner, GaussianMember) and isinstance(trainer.source, LoggedRows)
@@ -143,30 +113,12 @@ class EnsembleJob:
         )
         stretch = whole_blocks(len(training_rows) / config.batch_size if config.check_each_pass else trainer.steps / 20)
         names = [f"member={index}" for index in range(config.members)]
-        run_loop("ensemble", trainer, names, folder, [best, *watchers(trainer)], stretch)
+        run_loop("ensemble", trainer, names, job.folder, [best, *job.watchers(trainer)], stretch)
 
         ranking = best.error.argsort(stable=True)[: int(best.error.isfinite().sum())]
         if len(ranking) < config.elites:
             raise InputError(f"Only {len(ranking)} ensemble members stayed finite. Lower --rate and train again.")
-        ensemble = Ensemble(
-            schema=data.schema,
-            weights={name: weight.cpu()[ranking].transpose(0, 1) for name, weight in best.weights.items()},
-            width=config.width,
-            depth=config.depth,
-            elites=config.elites,
-            inputs=scaling.observations.joined(scaling.actions),
-            outputs=outputs,
-            spread=standard.scale,
-            episodes_end=bool(data.terminals.any()),
-        )
-        ensemble.calibrate(data.observations[held_out], data.schema.encode(data.actions[held_out]))
-        diagnosis = Diagnosis(ensemble, data, all_held_out, MOST_CHECKED)
-        ensemble.recalibrate(diagnosis.deviations)
-        ensemble.save(folder.path)
-        if config.figures:
-            with closing(Board(folder.path / "events", ["held-out"], 0)) as board:
-                board.images(held_out_figures(diagnosis), trainer.step)
-
+        weights = {name: weight.cpu()[ranking].transpose(0, 1) for name, weight in best.weights.items()}
         members = [
             {
                 "steps": int(trainer.learner.step[member]),
@@ -178,4 +130,5 @@ class EnsembleJob:
             for member in range(config.members)
         ]
         summary = {"steps": trainer.step, "updates_per_second": trainer.updates_per_second, "members": members}
-        return summary | {"held_out": diagnosis.summary}
+        summary["runtime"] = str(trainer.runtime)
+        return Fitted(weights, scaling.observations.joined(scaling.actions), outputs, standard.scale, summary)

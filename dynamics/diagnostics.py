@@ -11,9 +11,8 @@ from leadline.data.dataset import Dataset
 from leadline.data.episodes import evenly
 from leadline.data.scaling import Affine
 from leadline.data.schema import Array
-from leadline.dynamics.gaussian.ensemble import COVERAGE, Ensemble, stretch_for
-from leadline.dynamics.gaussian.network import Prediction
-from leadline.dynamics.uncertainty import MEASURES, Measure
+from leadline.dynamics.trained import COVERAGE, Dynamics, stretch_for
+from leadline.dynamics.uncertainty import MEASURES, Prediction
 from leadline.dynamics.world import World
 
 LEVELS = np.linspace(0.05, 0.95, 19)
@@ -48,21 +47,21 @@ def auroc(lower: Array, higher: Array) -> float:
 class Diagnosis:
     """`held_out` lists rows in order. At most `most` of them are checked one step ahead."""
 
-    def __init__(self, ensemble: Ensemble, data: Dataset, held_out: Array, most: int) -> None:
-        self.ensemble, self.data, self.current = ensemble, data, len(data.schema.observations)
+    def __init__(self, dynamics: Dynamics, data: Dataset, held_out: Array, most: int) -> None:
+        self.dynamics, self.data, self.current = dynamics, data, len(data.schema.observations)
         self.held_out = held_out[data.next_known[held_out]]
         self.rows = rows = evenly(self.held_out if len(self.held_out) else held_out, most)
-        self.varies = ensemble.spread > 0
+        self.varies = dynamics.spread > 0
         self.names = np.array([*data.schema.observations, "reward"])[self.varies].tolist()
         self.observations = data.observations[rows]
-        self.prediction = prediction = ensemble.run(self.observations, data.schema.encode(data.actions[rows]))[0]
+        self.prediction = prediction = dynamics.on_logs(data, rows)
 
         change = (data.following(rows) - self.observations)[:, : self.current]
         mean, std = (values[0].double().numpy() for values in prediction.mixture())
-        error = ensemble.outputs.apply(np.c_[change, data.rewards[rows]]) - mean
+        error = dynamics.outputs.apply(np.c_[change, data.rewards[rows]]) - mean
         self.deviations = error / std
         """Each error in its own predicted standard deviations, before recalibration."""
-        self.errors = np.sqrt(np.mean((error * ensemble.units(True).numpy()) ** 2, 1))
+        self.errors = np.sqrt(np.mean((error * dynamics.units(True).numpy()) ** 2, 1))
 
     @cached_property
     def recalibrated(self) -> Array:
@@ -76,22 +75,22 @@ class Diagnosis:
         return np.asarray((np.abs(deviations[:, self.varies]) <= widths[:, None, None]).mean(1))
 
     @cached_property
-    def logged(self) -> dict[Measure, Array]:
+    def logged(self) -> dict[str, Array]:
         """Each measure at the logged actions, as a multiple of its held-out mean."""
         return self._measures(self.prediction)
 
     @cached_property
-    def random(self) -> dict[Measure, Array]:
+    def random(self) -> dict[str, Array]:
         """The same at uniformly random actions."""
         schema, rng, rows = self.data.schema, np.random.default_rng(0), len(self.rows)
         if schema.discrete:
             actions = schema.encode(rng.choice(schema.choices, rows))
         else:
             actions = rng.uniform(schema.low, schema.high, (rows, len(schema.low)))
-        return self._measures(self.ensemble.run(self.observations, actions)[0])
+        return self._measures(self.dynamics.on_logs(self.data, self.rows, actions))
 
-    def _measures(self, prediction: Prediction) -> dict[Measure, Array]:
-        return {name: self.ensemble.relative(prediction, name) for name in MEASURES}
+    def _measures(self, prediction: Prediction) -> dict[str, Array]:
+        return {name: self.dynamics.relative(prediction, name) for name in MEASURES}
 
     @cached_property
     def stretches(self) -> Array:
@@ -104,11 +103,13 @@ class Diagnosis:
 
     def _replay(self, rows: Array, rng: np.random.Generator | None) -> Array:
         """Where the logged actions lead in the model, shaped (step, stretch, observation)."""
-        world, states = World(self.ensemble), [self.data.observations[rows[:, 0]]]
-        elites = np.arange(len(rows)) % self.ensemble.elites
+        world, seen = World(self.dynamics, self.data), [self.data.observations[rows[:, 0]]]
+        elites = None if rng is None else np.arange(len(rows)) % self.dynamics.elites
+        states = world.start(rows[:, 0], rng, elites)
         for column in rows.T:
-            states.append(world.step(states[-1], self.data.actions[column], rng, elites).next_observations)
-        return np.stack(states)[..., : self.current]
+            step = world.step(states, self.data.actions[column], rng, elites)
+            states, seen = step.states, [*seen, step.next_observations]
+        return np.stack(seen)[..., : self.current]
 
     def _real(self, rows: Array) -> Array:
         states = [self.data.observations[rows[:, 0]], *(self.data.following(column) for column in rows.T)]
@@ -116,7 +117,7 @@ class Diagnosis:
 
     @cached_property
     def horizon(self) -> Horizon:
-        real, spread = self._real(self.stretches), self.ensemble.inputs.scale[: self.current]
+        real, spread = self._real(self.stretches), self.dynamics.inputs.scale[: self.current]
         gain = Affine(spread, spread).gain
 
         def error(guess: Array) -> Array:

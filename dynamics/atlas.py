@@ -9,7 +9,7 @@ from leadline.data.dataset import Dataset
 from leadline.data.episodes import evenly
 from leadline.data.scaling import Affine
 from leadline.data.schema import Array
-from leadline.dynamics.gaussian.ensemble import Ensemble
+from leadline.dynamics.trained import Dynamics
 from leadline.dynamics.uncertainty import Measure
 
 CELLS, NEIGHBOURS, MOST_ROWS = 32, 3, 1500
@@ -29,7 +29,7 @@ class Map(NamedTuple):
     """At each point of the grid, as a multiple of its held-out mean."""
 
 
-def atlas(ensemble: Ensemble, data: Dataset, measure: Measure) -> list[Map]:
+def atlas(dynamics: Dynamics, data: Dataset, measure: str | Measure) -> list[Map]:
     """One map of the two observations that best span the data, and one of the first of them against an action.
 
     At each point, all other columns are those of the logged rows that lie nearest on the map.
@@ -39,7 +39,7 @@ def atlas(ensemble: Ensemble, data: Dataset, measure: Measure) -> list[Map]:
     names, features, scaled = (
         schema.features + schema.encoded_actions,
         len(schema.features),
-        ensemble.inputs.apply(rows),
+        dynamics.inputs.apply(rows),
     )
     states = _most_telling(scaled[:, : len(schema.observations)])
     action = features + _most_telling(scaled[:, features:])[0]
@@ -53,8 +53,8 @@ def atlas(ensemble: Ensemble, data: Dataset, measure: Measure) -> list[Map]:
         probes = rows[spatial.KDTree(unit.apply(logged)).query(cells, NEIGHBOURS)[1]]
         probes[..., columns] = unit.invert(cells)[:, :, None]
         observations, actions = np.hsplit(probes.reshape(-1, len(names)), [features])
-        prediction = ensemble.run(observations, actions)[0]
-        uncertainty = np.median(ensemble.relative(prediction, measure).reshape(CELLS, CELLS, -1), -1)
+        prediction = dynamics.run(observations, actions)
+        uncertainty = np.median(dynamics.relative(prediction, measure).reshape(CELLS, CELLS, -1), -1)
         maps.append(Map(columns, [names[column] for column in columns], logged, unit.invert(cells), uncertainty))
     return maps
 

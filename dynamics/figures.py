@@ -1,28 +1,47 @@
 """The figures that show where a model can be trusted. Each function gives one picture."""
 
 from collections.abc import Sequence
+from contextlib import closing
+from typing import Any
 
 import numpy as np
 
 from leadline.data.episodes import evenly
 from leadline.data.schema import Array
-from leadline.dynamics.gaussian.atlas import Map, atlas
-from leadline.dynamics.gaussian.diagnostics import LEVELS, Diagnosis
-from leadline.dynamics.gaussian.ensemble import COVERAGE
+from leadline.dynamics.atlas import Map, atlas
+from leadline.dynamics.diagnostics import LEVELS, Diagnosis
+from leadline.dynamics.fitting import MOST_CHECKED, Fitting
+from leadline.dynamics.trained import COVERAGE, Dynamics
+from leadline.engine.board import Board
 from leadline.plots import BLUE, GREY, ORANGE, sheet, short
 
 MOST_NAMED, MOST_FANS = 24, 5
 
 
+def diagnose(dynamics: Dynamics, job: Fitting, figures: bool = True, step: int = 0) -> dict[str, Any]:
+    """Calibrate a model on the job's holdout, log its figures at `step`, and return entries for the run's summary."""
+    held_out = job.split[1]
+    dynamics.calibrate(job.data, evenly(held_out, MOST_CHECKED))
+    diagnosis = Diagnosis(dynamics, job.data, held_out, MOST_CHECKED)
+    dynamics.recalibrate(diagnosis.deviations)
+    if figures:
+        with closing(Board(job.folder.path / "events", ["held-out"], 0)) as board:
+            board.images(held_out_figures(diagnosis), step)
+    return {"held_out": diagnosis.summary}
+
+
 def held_out_figures(diagnosis: Diagnosis) -> dict[str, Array]:
     """By TensorBoard tag."""
-    ensemble, threshold = diagnosis.ensemble, diagnosis.ensemble.threshold("disagreement")
-    return {
+    dynamics, threshold = diagnosis.dynamics, diagnosis.dynamics.threshold("disagreement")
+    figures = {
         "trust/1_calibration": calibration(diagnosis),
         "trust/2_uncertainty_against_error": tracking(diagnosis),
         "trust/3_rollouts": rollouts(diagnosis),
-        "trust/4_known_regions": regions(atlas(ensemble, diagnosis.data, "disagreement"), "disagreement", threshold),
     }
+    if dynamics.mappable:
+        maps = atlas(dynamics, diagnosis.data, "disagreement")
+        figures["trust/4_known_regions"] = regions(maps, "disagreement", threshold)
+    return figures
 
 
 def calibration(diagnosis: Diagnosis) -> Array:
@@ -70,7 +89,7 @@ def tracking(diagnosis: Diagnosis) -> Array:
 def rollouts(diagnosis: Diagnosis) -> Array:
     """Fans are drawn for observations from the best predicted to the worst."""
     horizon, (real, imagined) = diagnosis.horizon, diagnosis.fan
-    gaps = np.abs(np.median(imagined, 1) - real).mean(0) * diagnosis.ensemble.inputs.gain[: real.shape[1]]
+    gaps = np.abs(np.median(imagined, 1) - real).mean(0) * diagnosis.dynamics.inputs.gain[: real.shape[1]]
     columns = evenly(np.array([column for column in np.argsort(gaps) if diagnosis.varies[column]], int), MOST_FANS)
     with sheet("How far can it be rolled out?", 1 + len(columns), height=2.7) as drawn:
         errors, *fans = drawn.panels

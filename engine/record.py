@@ -1,0 +1,96 @@
+"""What a run is to do. It is stored as config.json, and holds all that starting or resuming the run needs."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from leadline.data.dataset import Dataset
+from leadline.data.schema import Schema
+from leadline.engine.population import Member
+from leadline.engine.runtime import Runtime
+
+
+@dataclass(frozen=True)
+class DataSource:
+    path: str | list[str]
+    options: dict[str, Any]
+    """Fields of `Reading`."""
+
+
+@dataclass(frozen=True)
+class DataRecord:
+    source: DataSource | None
+    """None for a dataset that was only ever in memory."""
+    sha256: str
+    rows: int
+    env: str | None
+
+    @classmethod
+    def of(cls, data: Dataset) -> Self:
+        source = DataSource(data.source["path"], data.source["options"]) if data.source else None
+        return cls(source, data.fingerprint, len(data), data.env)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    method: str
+    data: DataRecord
+    env: str | None = None
+    """Where returns are measured."""
+    model_based: bool = False
+    within: int = 0
+    """How many folders further up the run is of which this one is a part."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DynamicsRecord(Record):
+    method: str = "dynamics"
+    model: str
+    """Its kind."""
+    settings: dict[str, Any]
+    seed: int
+    runtime: Runtime
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyRecord(Record):
+    preset: str = "default"
+    settings: dict[str, Any]
+    members: list[Member]
+    share: int | None = None
+    """Members that train together, if not all."""
+    schema: Schema
+    runtime: Runtime
+    ensemble: DynamicsRecord | None = None
+    """The model that this run trains first."""
+    ensemble_from: str | None = None
+    """The run whose model it has copied instead."""
+    reward_function: str | None = None
+    terminal_function: str | None = None
+    """The names of the user's functions for imagined steps."""
+    episodes: int = 10
+    outside_knowledge: list[str] = field(default_factory=list)
+    reference_scores: tuple[float, float] | None = None
+    own_reference: bool = False
+    relabelled: bool = False
+
+
+@dataclass(frozen=True)
+class Candidate:
+    settings: dict[str, Any]
+    sweep: dict[str, list[float]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AutoRecord(Record):
+    method: str = "auto"
+    candidates: dict[str, Candidate]
+    """By method."""
+    minutes: float
+    horizon: int | None
+    steps: int | None
+    seed: int
+    device: str
+
+
+def record_type(method: object) -> type[Record]:
+    return {"dynamics": DynamicsRecord, "auto": AutoRecord}.get(str(method), PolicyRecord)
