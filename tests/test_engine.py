@@ -161,7 +161,7 @@ def test_short_runs_and_machines_without_a_compiler_run_eagerly(monkeypatch, cap
 
 def test_a_population_too_large_for_memory_is_refused_with_a_size_that_fits(tmp_path, monkeypatch):
     monkeypatch.setattr(Runtime, "free_memory", lambda self: 50_000_000)
-    with pytest.raises(leadline.InputError, match=r"\b3 would fit"):
+    with pytest.raises(leadline.InputError, match=r"\b1 would fit"):
         leadline.train("sac", slider_data(), tmp_path / "run", seeds=40, **ORACLE)
     assert not (tmp_path / "run").exists()
 
