@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py --peers ~/.cache/leadline/peers
 
-Each peer runs from a virtual environment of its own under that folder, which is made if it is missing.
+A peer that is installed here runs as it is. Any other gets a virtual environment of its own under that folder.
 """
 
 import argparse
@@ -14,6 +14,8 @@ import time
 import venv
 from contextlib import ExitStack
 from importlib.metadata import version
+from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 
 from timing import MARK
@@ -42,13 +44,14 @@ METHODS = {
 
 
 class Timed:
-    """A program that has started and warmed up, and runs once more on each `turn`."""
+    """A program that runs once to warm up, and once more on each `turn`."""
 
     def __init__(self, stack: ExitStack, command: list[str]) -> None:
-        began, pipe = time.time(), subprocess.PIPE
+        self.began, self.turns, pipe = time.time(), [], subprocess.PIPE
         self.process = stack.enter_context(subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, bufsize=1))
-        self._read()
-        self.first_call, self.turns = time.time() - began, []
+
+    def warm_up(self) -> None:
+        self.first_call = self._read()["ended"] - self.began
 
     def _read(self) -> dict[str, float]:
         for line in self.process.stdout:
@@ -70,9 +73,16 @@ class Timed:
         return [f"{self.median():,.0f}", f"{start:.1f} s", f"{self.turns[-1]['peak_gb']:.2f} GB"]
 
 
-def in_turns(*commands: list[str]) -> list[Timed]:
+def in_turns(*commands: list[str], start_together: bool = False) -> list[Timed]:
+    """Only one program runs during any turn."""
     with ExitStack() as stack:
-        programs = [Timed(stack, command) for command in commands]
+        programs = []
+        for command in commands:
+            programs.append(Timed(stack, command))
+            if not start_together:
+                programs[-1].warm_up()
+        for program in programs if start_together else ():
+            program.warm_up()
         for _ in range(TURNS):
             for program in programs:
                 program.turn()
@@ -94,6 +104,8 @@ class Benchmark:
         self.args, self.cuda = args, args.device != "cpu"
 
     def python(self, peer: str, *installs: str) -> str:
+        if find_spec(peer) and (peer != "jax" or find_spec("optax")):
+            return sys.executable
         folder = self.args.peers.expanduser() / peer
         if not (folder / "ready").exists():
             venv.create(folder, with_pip=True)
@@ -129,14 +141,20 @@ class Benchmark:
     def against_jax(self) -> None:
         steps, members = (1000, 32) if self.cuda else (200, 4)
         heading("Per second", "Leadline", "start", "memory", "JAX", "start", "memory", "ratio")
-        for title, job in {
+        jobs = {
             "SAC updates": f"sac --steps {steps}",
             f"SAC updates, {members} members": f"sac --members {members} --steps {steps if self.cuda else 50}",
             "MOPO updates, with rollouts": "mopo --steps 1000",
             "Imagined rows": "rollouts --steps 1000",
             "Ensemble steps": f"dynamics --steps {steps}",
-        }.items():
-            ours, theirs = in_turns(self.ours(job), self.jax(job))
+        }
+        pairs = [(self.ours(job), self.jax(job)) for job in jobs.values()]
+        if self.args.start_together:
+            programs = in_turns(*chain(*pairs), start_together=True)
+            timed = zip(programs[::2], programs[1::2], strict=True)
+        else:
+            timed = (in_turns(*pair) for pair in pairs)
+        for title, (ours, theirs) in zip(jobs, timed, strict=True):
             row(title, *ours.cells, *theirs.cells, f"{ours.median() / theirs.median():.2f}")
 
     def against_d3rlpy(self) -> None:
@@ -177,8 +195,9 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--methods", nargs="+", help="those to time against d3rlpy, such as iql or bc-discrete")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
-    parser.add_argument("--compile", default="on", choices=["on", "triton"])
-    parser.add_argument("--precision", default="auto", choices=["auto", "float32", "bfloat16"])
+    parser.add_argument("--compile", default="on", choices=["on", "inductor"])
+    parser.add_argument("--precision", default="auto", choices=["auto", "float32", "tf32", "bfloat16"])
+    parser.add_argument("--start-together", action="store_true", help="quicker with many cores, but slows each start")
     benchmark = Benchmark(parser.parse_args())
     for part in benchmark.args.only:
         getattr(benchmark, part)()

@@ -36,6 +36,7 @@ def serve(run, work: int) -> None:
         began = time.time()
         run()
         seconds, peak = time.time() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-        print(MARK, json.dumps({"rate": work / seconds, "seconds": seconds, "peak_gb": peak}), flush=True)
+        figures = {"rate": work / seconds, "seconds": seconds, "ended": began + seconds, "peak_gb": peak}
+        print(MARK, json.dumps(figures), flush=True)
         if not sys.stdin.readline():
             return
