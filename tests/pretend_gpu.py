@@ -90,8 +90,6 @@ class Machine:
 
     def __init__(self):
         self.current, self.capturing, self.making_on = torch.device("cuda", 0), None, CPU
-        self.captures = []
-        """The current device at each capture."""
 
     def resolve(self, device):
         device = torch.device(device)
@@ -106,7 +104,6 @@ class Machine:
 
     @contextmanager
     def graph(self, graph, **_):
-        self.captures.append(self.current)
         try:
             with patch.object(self, "capturing", graph):
                 yield
@@ -136,7 +133,9 @@ class PythonSide(TorchFunctionMode):
                 self.machine.wait("tolist")
             if name == "__deepcopy__":
                 return label(arguments[0].detach().clone().requires_grad_(arguments[0].requires_grad), device)
-        return function(*arguments, **options) if name == "_parse_to" else self.call(function, arguments, options, device)
+        return (
+            function(*arguments, **options) if name == "_parse_to" else self.call(function, arguments, options, device)
+        )
 
     def move(self, how, tensor, *arguments, **options):
         device, dtype = torch._C._nn._parse_to(*arguments, **options)[:2] if how == "to" else (how, None)

@@ -126,7 +126,10 @@ def test_parts_take_padded_results_from_one_another():
 def test_the_doctor_tells_what_works_from_what_does_not(compiler, capsys, monkeypatch):
     monkeypatch.setattr("leadline.scripts.doctor.TIMED_SECONDS", 0)
     monkeypatch.setattr("leadline.engine.runtime._cpu_has_bfloat16", lambda: False)
-    assert [(finding.runtime.path, finding.trouble) for finding in doctor("cpu")] == [("eager", None), ("compiled", None)]
+    assert [(finding.runtime.path, finding.trouble) for finding in doctor("cpu")] == [
+        ("eager", None),
+        ("compiled", None),
+    ]
     assert "will use: cpu, float32 products, compiled." in capsys.readouterr().out
 
     compiler[aten.relu.default] = leaky_relu
