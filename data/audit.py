@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from leadline.data import episodes
-from leadline.data.columns import chunks
+from leadline.data.columns import extremes, row_hashes
 from leadline.data.dataset import Dataset
+from leadline.data.repairs.teleports import unexplained_jumps
 from leadline.data.scaling import Affine
 from leadline.data.schema import Array
-
-MOST_CITED = 10
+from leadline.data.steps import cited
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Audit:
     duplicate_rows: int
     left_out: dict[str, int]
     jumps: list[int]
-    """Rows, counted from 0, after which the state moves as if reset though no episode ends."""
+    """Rows, counted from 0, after which the state moves as if reset though the log marks no end."""
     env: str | None
     warnings: list[str]
 
@@ -57,12 +57,15 @@ def audit(data: Dataset) -> Audit:
         column["role"] = "context" if column["name"] in schema.context else "observation"
     constant = [column for column in columns if column["min"] == column["max"]]
     repeats = _repeats(observations, actions, data.rewards[:, None])
-    jumps = episodes.jumps(observations, ends).tolist()
+    context = [schema.observations.index(name) for name in schema.context]
+    jumps = unexplained_jumps(observations, actions, ends, context).tolist()
 
     warnings = list(data.notes)
     if data.left_out:
         reasons = "; ".join(f"{count:,} for {reason}" for reason, count in data.left_out.items())
-        warnings.append(f"{sum(data.left_out.values()):,} rows were left out, and no step spans them: {reasons}.")
+        warnings.append(
+            f"{sum(data.left_out.values()):,} rows were left out, and no step spans a missing one: {reasons}."
+        )
     if stuck := [column["name"] for column in constant if column["role"] == "action"]:
         warnings.append(f"These actions never change, so nothing can be learned about them: {', '.join(stuck)}.")
     if np.ptp(data.rewards) == 0 and not data.terminals.any():
@@ -70,10 +73,12 @@ def audit(data: Dataset) -> Audit:
     if jumps:
         warnings.append(
             f"The state jumps as if reset after {len(jumps):,} rows where no episode ends: "
-            f"{_cited(data, jumps)}. If those are episode ends, mark them."
+            f"{cited(data.cite, jumps)}. If those are episode ends, mark them."
         )
     if len(repeats) > len(data) / 20:
-        warnings.append(f"{len(repeats):,} rows repeat an earlier row exactly: {_cited(data, repeats.tolist())}.")
+        warnings.append(f"{len(repeats):,} rows repeat an earlier row exactly: {cited(data.cite, repeats.tolist())}.")
+    if np.mean(lengths == 1) > 0.5 and data.terminals.sum() < len(lengths) / 2:
+        warnings.append("Most rows lead to no other row, so a return here is one step's reward. Give whole episodes.")
     if fragments := int(np.sum(data.timeouts[ends] & (lengths < lengths.max() / 2))):
         warnings.append(f"{fragments:,} of {len(lengths):,} episodes were cut short early; their returns are partial.")
 
@@ -94,7 +99,7 @@ def audit(data: Dataset) -> Audit:
         constant_columns=[column["name"] for column in constant],
         duplicate_rows=len(repeats),
         left_out=data.left_out,
-        jumps=jumps,
+        jumps=sorted({*jumps, *data.teleports.tolist()}),
         env=data.env,
         warnings=warnings,
     )
@@ -102,7 +107,7 @@ def audit(data: Dataset) -> Audit:
 
 def _describe(names: Sequence[str], values: Array, role: str) -> list[dict[str, Any]]:
     spread = Affine.standardising(len(values), values.__getitem__)
-    figures = np.stack([values.min(0), values.max(0), spread.shift, spread.scale], 1).tolist()
+    figures = np.stack([*extremes(values), spread.shift, spread.scale], 1).tolist()
     return [
         {"name": name, "role": role, "min": low, "max": high, "mean": mean, "std": std}
         for name, (low, high, mean, std) in zip(names, figures, strict=True)
@@ -111,17 +116,8 @@ def _describe(names: Sequence[str], values: Array, role: str) -> list[dict[str, 
 
 def _repeats(*matrices: Array) -> Array:
     """The rows whose bits equal an earlier row's, by a 64-bit hash."""
-    rng, hashes = np.random.default_rng(0), np.zeros(len(matrices[0]), np.uint64)
-    for matrix in matrices:
-        odd = rng.integers(2**63, size=matrix.shape[1], dtype=np.uint64) * np.uint64(2) + np.uint64(1)
-        for chunk in chunks(len(matrix)):
-            bits = matrix[chunk].astype(np.float64).view(np.uint64)
-            hashes[chunk] += (bits ^ (bits >> np.uint64(32))) @ odd
+    hashes = row_hashes(*matrices)
     if np.diff(np.sort(hashes)).all():
         return np.zeros(0, int)
     order = np.argsort(hashes, kind="stable")
     return np.sort(order[1:][np.diff(hashes[order]) == 0])
-
-
-def _cited(data: Dataset, rows: list[int]) -> str:
-    return ", ".join(data.cite(rows[:MOST_CITED])) + (" and more" if len(rows) > MOST_CITED else "")

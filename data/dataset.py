@@ -6,19 +6,20 @@ import json
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from leadline.data import columns, episodes, tasks
-from leadline.data.actions import MAX_CHOICES, kinds, levels
+from leadline.data.actions import bounds, choices, kinds, levels
 from leadline.data.limits import check_size
-from leadline.data.reading import ActionType
+from leadline.data.reading import ActionType, check_time_limit
 from leadline.data.relabel import NewReward, Reward, RewardFormula
 from leadline.data.scaling import Affine
 from leadline.data.schema import Array, Schema
+from leadline.data.steps import Cite, Steps, checked_steps
 from leadline.errors import InputError, unknown
 
 
@@ -41,6 +42,9 @@ class Dataset:
         observation_names: A name for each column of `observations`.
         action_names: A name for each column of `actions`.
         context: The names of observations that no action can move, such as the weather.
+        next_known: False where one of `next_observations` is only a placeholder.
+        time_limit: A terminal after this many rows is a time limit, and 0 means that none is. By default it is found.
+        repair: Leave out stand-ins for no reading and frozen readings, cut teleports, and chain shuffled tuples.
         cite: Says where rows came from, for messages. By default they are counted from 0.
     """
 
@@ -60,42 +64,48 @@ class Dataset:
         observation_names: Sequence[str] | None = None,
         action_names: Sequence[str] | None = None,
         context: Sequence[str] = (),
-        cite: Callable[[list[int]], list[str]] | None = None,
+        next_known: ArrayLike | None = None,
+        time_limit: int | None = None,
+        repair: bool = True,
+        cite: Cite | None = None,
     ) -> None:
-        self.cite = cite or _row_numbers
-        optional = {"terminals": terminals, "timeouts": timeouts, "next_observations": next_observations}
-        optional["action_log_probs"] = action_log_probs
-        given = {"observations": observations, "actions": actions, "rewards": rewards}
-        given |= {key: values for key, values in optional.items() if values is not None}
+        arguments: dict[str, Any] = {name: value for name, value in locals().items() if name != "self"}
+        given = {
+            key: arguments[key] for key in columns.PER_ROW if key in columns.PER_ROW[:3] or arguments[key] is not None
+        }
         arrays = {key: columns.numeric(key, values) for key, values in given.items()}
         columns.check_lengths(arrays)
-
-        self.observations = columns.matrix("observations", arrays["observations"])
-        self.actions = columns.matrix("actions", arrays["actions"])
-        self.rewards = columns.vector("rewards", arrays["rewards"])
-        self.action_log_probs = None
-        if "action_log_probs" in arrays:
-            self.action_log_probs = columns.vector("action_log_probs", arrays["action_log_probs"])
-        self._find_ends(arrays)
-
-        self.schema = Schema(
-            _names("observation", observation_names, self.observations.shape[1]),
-            _names("action", action_names, self.actions.shape[1]),
+        check_time_limit(time_limit)
+        schema = Schema(
+            _names("observation", observation_names, arrays["observations"][0].size),
+            _names("action", action_names, arrays["actions"][0].size),
             context=tuple(context),
         )
-        for name in context:
-            if name not in self.schema.observations:
-                raise unknown("observation", name, self.schema.observations)
-        self.bounds_given = action_bounds is not None
+        if strangers := [name for name in context if name not in schema.observations]:
+            raise unknown("observation", strangers[0], schema.observations)
+        steps = checked_steps(arrays, schema, cite or _row_numbers, repair)
         types = kinds(arrays["actions"], "discrete" if action_choices is not None else action_type)
+        if repair:
+            steps.doubt_signals(discrete="discrete" in types)
+            steps.doubt_payments("reward", steps.rewards)
+        steps.settle(repair, time_limit)
+        self._adopt(steps)
+        self.actions = steps.actions
+        arguments["repair"] = False
+        self.unrepaired: Callable[[], Dataset] | None
+        self.unrepaired = partial(Dataset, **arguments) if steps.notes else None
+        """If anything was repaired, makes the dataset as it was given, on which an earlier version may have trained."""
+
+        self.bounds_given = action_bounds is not None
         if types == ["discrete"] or action_choices is not None:
             if self.bounds_given:
                 raise InputError("Discrete actions have no bounds. Leave them out.")
-            self._set_choices(action_choices)
+            values = columns.vector("actions", self.actions)
+            self.schema = replace(schema, choices=choices(values, action_choices, self.cite))
+            self.actions = values.astype(np.int64)
         else:
+            self.schema = replace(schema, levels=levels(self.actions, [t == "discrete" for t in types], schema.actions))
             self.schema = self.bounded(*((None, None) if action_bounds is None else action_bounds))
-            stepped = [kind == "discrete" for kind in types]
-            self.schema = replace(self.schema, levels=levels(self.actions, stepped, self.schema.actions))
 
         self.source: dict[str, Any] | None = None
         """The path and options that it was read with, if it came from a file."""
@@ -103,12 +113,15 @@ class Dataset:
         """The collection that it belongs to, where that decides how returns are scored."""
         self.env: str | None = None
         """The environment that its file says it came from."""
+        self.env_arguments: dict[str, Any] = {}
+        self.env_steps: int | None = None
+        """The arguments and the time limit that its file gives that environment."""
         self.reference_scores: tuple[float, float] | None = None
         """The returns that its file says should score 0 and 100."""
-        self.left_out: dict[str, int] = {}
-        """How many of its file's rows were left out, by reason."""
-        self.notes: list[str] = []
-        """What its reader had to work out."""
+        self.left_out = steps.left_out
+        """How many rows were left out, by reason."""
+        self.notes = steps.notes
+        """What had to be worked out or repaired."""
         self.new_reward: NewReward | None = None
         """What `relabel` was given, with which simulator runs are then scored too."""
         self.formulas: dict[str, str] = {}
@@ -184,7 +197,7 @@ class Dataset:
         arguments = self.observations[:, now], self.actions, self.next_observations[:, now], self.rewards
         rewards = columns.numeric("the new reward", NewReward([stage])(*arguments, self.ends))
         columns.check_lengths({"observations": self.observations, "the new reward": rewards})
-        data = self._derived()
+        data = self._derived(lambda data: data.relabel(reward))
         data.rewards, data.reference_scores = columns.vector("the new reward", rewards), None
         data.new_reward = NewReward([*(self.new_reward.stages if self.new_reward else ()), stage])
         data.formulas = {key: text for key, text in self.formulas.items() if key != "reward"}
@@ -207,7 +220,7 @@ class Dataset:
         for lag in range(1, rows + 1):
             past = np.arange(len(self)) - np.minimum(age, lag)
             parts += [self.observations[past], np.where((age >= lag)[:, None], actions[past], padding)]
-        data = self._derived()
+        data = self._derived(lambda data: data.with_history(rows))
         data.schema = replace(self.schema, history=rows, padding=tuple(padding.tolist()))
         data.observations, data.history_given = np.hstack(parts), True
         data._next = np.hstack(
@@ -215,74 +228,51 @@ class Dataset:
         )
         return data
 
-    def _derived(self) -> Self:
+    def _derived(self, how: Callable[["Dataset"], "Dataset"]) -> Self:
         data = copy.copy(self)
         data.source = None
+        if (original := self.unrepaired) is not None:
+            data.unrepaired = lambda: how(original())
         vars(data).pop("observation_scale", None)
         return data
 
     @property
     def fingerprint(self) -> str:
-        """A SHA-256 hash of everything that training reads."""
+        """A SHA-256 hash of everything that training and evaluation read."""
+        return self.digest(self.action_log_probs)
+
+    def digest(self, extra: Array | None = None) -> str:
+        """A SHA-256 hash of the transitions and their meaning, and of `extra`. Stored runs hold it."""
         schema = self.schema
         meaning = schema.features, schema.encoded_actions, schema.context, schema.low, schema.high
         digest = hashlib.sha256(json.dumps(meaning).encode())
-        for array in (self.observations, self.actions, self.rewards, self.terminals, self.timeouts, self._next):
+        arrays = [self.observations, self.actions, self.rewards, self.terminals, self.timeouts, self._next]
+        for array in arrays if extra is None else [*arrays, extra]:
             for chunk in columns.chunks(len(array)):
                 digest.update(np.ascontiguousarray(array[chunk]).data)
         return digest.hexdigest()
 
     def bounded(self, low: ArrayLike | None, high: ArrayLike | None) -> Schema:
         """This dataset's schema with other action bounds, which must hold the logged actions. None means as logged."""
-        names, least, most = self.schema.actions, self.actions.min(0), self.actions.max(0)
-        low, high = least if low is None else low, most if high is None else high
-        try:
-            low, high = (np.broadcast_to(np.asarray(bound, float), len(names)) for bound in (low, high))
-        except ValueError:
-            raise InputError(f"Give one action bound, or one for each of the {len(names)} actions.") from None
-        if not np.isfinite([low, high]).all():
-            raise InputError("Action bounds must be finite.")
-        slack = 1e-3 * np.abs(high - low)
-        if (least < low - slack).any() or (most > high + slack).any():
-            row, column = np.argwhere((self.actions < low - slack) | (self.actions > high + slack))[0]
-            raise InputError(
-                f"{names[column]} is {self.actions[row, column]:g} at {self.cite([row])[0]}, outside its bounds of "
-                f"{low[column]:g} to {high[column]:g}. Log the action that was applied, or give wider bounds."
-            )
-        return replace(self.schema, low=tuple(low.tolist()), high=tuple(high.tolist()))
+        lows, highs = bounds(self.actions, low, high, self.schema.actions, self.cite)
+        return replace(self.schema, low=lows, high=highs)
 
-    def _find_ends(self, arrays: dict[str, Array]) -> None:
-        self.terminals, self.timeouts = (
-            columns.flags(key, arrays[key]) if key in arrays else np.zeros(len(self), bool)
-            for key in ("terminals", "timeouts")
-        )
-        self.timeouts &= ~self.terminals
-        if "next_observations" in arrays:
-            self._next = columns.matrix("next_observations", arrays["next_observations"])
-            if self._next.shape != self.observations.shape:
-                sizes = f"{self._next.shape[1]} columns but observations has {self.observations.shape[1]}"
-                raise InputError(f"next_observations has {sizes}. They must match.")
-            joined = episodes.continues(self.observations, self._next)
-            self.next_known = episodes.believable(self.observations, self._next, joined, self.terminals, self.timeouts)
-            self.timeouts |= ~joined & ~self.terminals
-        else:
+    def _adopt(self, steps: Steps) -> None:
+        self.observations, self.rewards = steps.observations, steps.rewards
+        self.terminals, self.action_log_probs = steps.terminals, steps.action_log_probs
+        self.teleports = steps.teleports
+        """The rows after which an episode was cut because its state jumped."""
+        cite, positions = steps.cite_given, steps.rows if steps.notes else None
+        self.cite: Cite = cite if positions is None else lambda rows: cite(positions[rows].tolist())
+        self.timeouts = steps.ends & ~steps.terminals
+        if steps.next_observations is None:
             self._next = self.observations[1:]
             self.timeouts[-1] = not self.terminals[-1]
-            self.next_known = ~self.ends
-
-    def _set_choices(self, choices: Sequence[int] | None) -> None:
-        values = columns.vector("actions", self.actions)
-        allowed = np.unique(np.round(values) if choices is None else choices)
-        if len(odd := np.flatnonzero(~np.isin(values, allowed))):
-            wanted = "whole numbers" if choices is None else f"among {allowed.tolist()}"
-            where = self.cite([odd[0]])[0]
-            raise InputError(f"The action is {values[odd[0]]:g} at {where}, but discrete actions must be {wanted}.")
-        if len(allowed) > MAX_CHOICES:
-            raise InputError(
-                f"{len(allowed)} discrete actions is over the limit of {MAX_CHOICES}. Are they continuous?"
-            )
-        self.actions = values.astype(np.int64)
-        self.schema = replace(self.schema, choices=tuple(allowed.astype(np.int64).tolist()))
+            self.next_known = ~self.ends & steps.next_known
+        else:
+            self._next = steps.next_observations
+            flags = steps.joined, steps.terminals, steps.timeouts, steps.next_known
+            self.next_known = episodes.believable(self.observations, self._next, *flags)
 
 
 def _row_numbers(rows: list[int]) -> list[str]:

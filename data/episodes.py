@@ -15,9 +15,15 @@ def evenly(rows: Array, most: int = _SAMPLE_ROWS) -> Array:
     return np.asarray(rows[np.linspace(0, len(rows) - 1, min(len(rows), most)).astype(int)])
 
 
-def continues(observations: Array, next_observations: Array) -> Array:
-    """Whether each row's next observation is, up to rounding, the observation of the row after it."""
-    sample = observations[evenly(np.arange(len(observations)))]
+def runs(marked: Array) -> tuple[Array, Array]:
+    """Where each run of marked rows starts, and how long it is."""
+    edges = np.flatnonzero(np.diff(marked, prepend=False, append=False))
+    return edges[::2], edges[1::2] - edges[::2]
+
+
+def continues(observations: Array, next_observations: Array, usable: Array) -> Array:
+    """Whether each row's next observation is, up to rounding on the scale of the `usable` rows, the row after it."""
+    sample = observations[evenly(usable)] if len(usable) else observations[:1]
     coarsest = min(observations.dtype, next_observations.dtype, key=lambda dtype: dtype.itemsize)
     tolerance = 1e-4 * sample.std(0, dtype=np.float64) + np.spacing(np.abs(sample).max(0).astype(coarsest))
     same = np.zeros(len(observations), bool)
@@ -41,30 +47,31 @@ class JumpSize:
 
 
 def believable(
-    observations: Array, next_observations: Array, joined: Array, terminals: Array, timeouts: Array
+    observations: Array, next_observations: Array, joined: Array, terminals: Array, timeouts: Array, given: Array
 ) -> Array:
-    """Which stored next observations are real. Many writers store the following reset on an episode's last row.
+    """Which of the `given` next observations are real. Many writers store the following reset on a last row.
 
     A reset shows either by being the next row's observation (`joined`) or, where episodes were sampled or
     reordered, by lying further away than any ordinary step goes. That is a habit of the writer and not of the row,
     so all terminal rows are judged together, and so are all timeouts.
     """
     flagged = terminals | timeouts
-    known = ~(flagged & joined)
-    if flagged.all():
+    known = given & ~(flagged & joined)
+    if (flagged | ~given).all():
         return np.asarray(known)
-    jump = JumpSize(observations, next_observations, np.flatnonzero(~flagged))
+    jump = JumpSize(observations, next_observations, np.flatnonzero(~flagged & given))
     for kind in (terminals, timeouts):
-        rows = evenly(np.flatnonzero(kind))
+        rows = evenly(np.flatnonzero(kind & given))
         if len(rows) and (joined[rows].mean() >= 0.5 or np.median(jump(rows)) > jump.unusual):
             known[kind] = False
     return np.asarray(known)
 
 
-def jumps(observations: Array, ends: Array) -> Array:
+def jumps(observations: Array, ends: Array, together: int = 2) -> Array:
     """The rows, other than `ends`, after which the state moves as only a reset would move it.
 
-    One column that steps now and then is a switch or a set point, so a jump must also move most of the columns.
+    One column that steps now and then is a switch or a set point, so a jump must also move most of the columns,
+    and `together` of them far.
     An impact moves them all, but over several steps, so a jump must also dwarf the steps on either side.
     """
     rows = np.flatnonzero(~ends[:-1])
@@ -81,17 +88,19 @@ def jumps(observations: Array, ends: Array) -> Array:
         return np.asarray(np.einsum("ij,j->i", steps, gain))
 
     limit, found = 4 * np.quantile(size(ordinary), 0.9), np.zeros(len(ends), bool)
+    moving = np.count_nonzero(unit)
     for chunk in chunks(len(ends) - 1):
         steps = np.abs(observations[1:][chunk] - observations[chunk])
         large = np.flatnonzero(size(steps) > limit)
-        found[chunk][large] = (steps[large] * gain > 1).sum(1) >= np.count_nonzero(unit) / 2
+        moves = steps[large] * gain
+        found[chunk][large] = ((moves > 1).sum(1) >= moving / 2) & ((moves > 6).sum(1) >= min(together, moving))
     rows = np.flatnonzero(found & ~ends)
     before, own, after = (np.clip(rows + offset, 0, len(ends) - 2) for offset in (-1, 0, 1))
     sizes = [size(np.abs(observations[at + 1] - observations[at])) for at in (before, own, after)]
     return np.asarray(rows[sizes[1] > 3 * np.maximum(sizes[0], sizes[2])])
 
 
-def unflagged_resets(observations: Array, terminals: Array) -> Array:
+def unflagged_resets(observations: Array, terminals: Array, together: int) -> Array:
     """Where a file with neither timeouts nor next observations was reset: at a usual time limit, or at any jump."""
     resets, age = np.zeros(len(terminals), bool), ages(terminals)
     if len(ordinary := np.flatnonzero(~terminals[:-1])):
@@ -101,7 +110,7 @@ def unflagged_resets(observations: Array, terminals: Array) -> Array:
             if len(due) >= 3 and np.quantile(jump(evenly(due)), 0.25) > jump.rare:
                 resets[due] = True
                 break
-    resets[jumps(observations, terminals | resets)] = True
+    resets[jumps(observations, terminals | resets, together)] = True
     return resets
 
 

@@ -89,11 +89,13 @@ class Formula:
         return max((each.lag for each in self.inputs), default=0)
 
     @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(each.column for each in self.inputs))
+
+    @property
     def required(self) -> list[str]:
         """The columns in which a missing number is not provided for, by `coalesce` or by `IS NULL`."""
-        return [
-            name for name in dict.fromkeys(each.column for each in self.inputs) if name in self._bare - self._guarded
-        ]
+        return [name for name in self.columns if name in self._bare - self._guarded]
 
     def __call__(
         self,

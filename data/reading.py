@@ -1,5 +1,6 @@
 """The options for reading a dataset. The command line shows them without importing any reader."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal, get_args
@@ -11,6 +12,13 @@ from leadline.errors import InputError, unknown
 ActionType = Literal["continuous", "discrete"]
 # What a reader returns: the arguments of `Dataset`.
 Contents = dict[str, Any]
+_UNITS = {
+    "ms": 1e-3,
+    ",s,sec,second,seconds": 1,
+    "m,min,mins,minute,minutes": 60,
+    "h,hr,hour,hours": 3600,
+    "d,day,days": 86_400,
+}
 
 
 def action_types(given: ActionType | Sequence[ActionType] | None) -> tuple[ActionType, ...]:
@@ -18,6 +26,20 @@ def action_types(given: ActionType | Sequence[ActionType] | None) -> tuple[Actio
     if wrong := [word for word in words if word not in get_args(ActionType)]:
         raise unknown("action type", str(wrong[0]), get_args(ActionType))
     return words
+
+
+def check_time_limit(rows: int | None) -> None:
+    if rows is not None and not (isinstance(rows, int | np.integer) and rows >= 0):
+        raise InputError(f"--time-limit is a whole number of rows, or 0 for none, not {rows!r}.")
+
+
+def duration(text: str) -> float:
+    """Seconds, from a spelling such as 30s or 1min. A bare number is left as it is."""
+    match = re.fullmatch(r"\s*(\d*\.?\d+)?\s*([a-z]*)\s*", str(text).lower())
+    units = [size for names, size in _UNITS.items() if match and match[2] in names.split(",")]
+    if not (match and units and match[0].strip() and float(match[1] or 1) > 0):
+        raise InputError(f"--every takes a length of time, such as 500ms, 30s, 1min, 2h or 1d, not {text!r}.")
+    return float(match[1] or 1) * units[0]
 
 
 @dataclass(frozen=True)
@@ -52,13 +74,30 @@ class Reading:
     """How dates are spelt, such as %d/%m/%Y %H:%M. Needed only where that is ambiguous."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark. Needed only where that is ambiguous."""
+    encoding: str | None = None
+    """The encoding of text that is not UTF-8, such as cp1252 or utf-16."""
+    sheet: str | None = None
+    """Which sheet of a workbook to read. Needed only where several have the columns."""
+    every: str | None = None
+    """Resample at this step, such as 30s or 1min, holding each column's last value."""
+    value_column: str | None = None
+    """In a table with a line for each time and tag, the column of values. Needed only where that is ambiguous."""
+    next_observations: Sequence[str] = ()
+    """In a table of whole transitions, the columns that hold what followed: one for each observation."""
+    time_limit: int | None = None
+    """A terminal after this many rows is only a time limit; 0 means that none is. By default it is worked out."""
+    repair: bool = True
+    """Leave out stand-ins for no reading, frozen readings and repeated rows, cut teleports and check the order."""
 
     def __post_init__(self) -> None:
-        for name in ("observations", "actions", "context", "action_low", "action_high"):
+        for name in ("observations", "actions", "context", "next_observations", "action_low", "action_high"):
             object.__setattr__(self, name, tuple(np.ravel(getattr(self, name)).tolist()))
         object.__setattr__(self, "action_type", action_types(self.action_type))
         if self.history is not None and self.history < 0:
             raise InputError(f"--history must be at least 0, not {self.history}.")
+        check_time_limit(self.time_limit)
+        if self.every is not None:
+            duration(self.every)
         if self.max_gap is not None and not self.max_gap > 0:
             raise InputError(f"--max-gap must be above 0, not {self.max_gap}.")
 

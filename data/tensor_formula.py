@@ -109,7 +109,7 @@ class TensorFormula:
         self.text, self.lag = text, formula.lag
         self.inputs: list[Key] = [(each.column, each.lag) if each.lag else each.column for each in formula.inputs]
         """The keys that a call needs: a name from `columns`, or (name, k) for that column k rows back."""
-        self.columns = list(dict.fromkeys(each.column for each in formula.inputs))
+        self.columns = formula.columns
         self.is_condition = _kind(formula.tree).startswith(("COMPARE", "CONJUNCTION", "OPERATOR_NOT"))
         self._value, self._margin = _value(formula.tree, formula), _margin(formula.tree, formula)
 

@@ -1,33 +1,12 @@
 """What a run is to do. It is stored as config.json, and holds all that starting or resuming the run needs."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
-from leadline.data.dataset import Dataset
+from leadline.data.recorded import DataRecord
 from leadline.data.schema import Schema
 from leadline.engine.population import Member
 from leadline.engine.runtime import Runtime
-
-
-@dataclass(frozen=True)
-class DataSource:
-    path: str | list[str]
-    options: dict[str, Any]
-    """Fields of `Reading`."""
-
-
-@dataclass(frozen=True)
-class DataRecord:
-    source: DataSource | None
-    """None for a dataset that was only ever in memory."""
-    sha256: str
-    rows: int
-    env: str | None
-
-    @classmethod
-    def of(cls, data: Dataset) -> Self:
-        source = DataSource(data.source["path"], data.source["options"]) if data.source else None
-        return cls(source, data.fingerprint, len(data), data.env)
 
 
 @dataclass(frozen=True, kw_only=True)

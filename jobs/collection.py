@@ -82,6 +82,7 @@ def as_dataset(env: Env, rows: Iterator[Row], count: int) -> Dataset:
         *required,
         action_log_probs=None if np.isnan(log_probs).any() else log_probs,
         action_type="continuous",
+        repair=False,
         action_choices=choices_of(space) if isinstance(space, spaces.Discrete) else None,
         action_bounds=(space.low.ravel(), space.high.ravel()) if isinstance(space, spaces.Box) and bounded else None,
     )

@@ -5,20 +5,18 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from leadline.console import say
 from leadline.data import tasks
 from leadline.data.dataset import Dataset
-from leadline.data.load import load_dataset
 from leadline.dynamics.fitting import Fitting
 from leadline.dynamics.kinds import stored_kind
 from leadline.dynamics.uncertainty import MEASURES
 from leadline.engine import memory
 from leadline.engine.loop import Watchers
 from leadline.engine.population import Population
-from leadline.engine.record import DataRecord, DynamicsRecord, PolicyRecord, Record
+from leadline.engine.record import DynamicsRecord, PolicyRecord, Record
 from leadline.engine.run_folder import RunFolder
 from leadline.engine.runtime import Runtime
 from leadline.errors import InputError
@@ -103,18 +101,3 @@ class Job:
         runtime = record.runtime.on(self.device)
         say(f"Training {record.method} on {len(self.data):,} rows ({runtime}).")
         return runtime
-
-
-def recorded_data(recorded: DataRecord, data: str | Path | Dataset | None) -> Dataset:
-    """The dataset that a run began with: `data`, or else the file that it names."""
-    if not isinstance(data, Dataset):
-        path: Any = data or (recorded.source and recorded.source.path)
-        if path is None:
-            raise InputError("This run's dataset was in memory. Pass it again: leadline.resume(run, data).")
-        data = load_dataset(path, **(recorded.source.options if recorded.source else {}))
-    if data.fingerprint != recorded.sha256:
-        raise InputError(
-            f"The dataset is not the one that this run began with: it has {len(data):,} rows, the run's had "
-            f"{recorded.rows:,}, and their hashes differ. Name the original with --data, or start a new run."
-        )
-    return data

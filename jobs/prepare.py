@@ -10,6 +10,7 @@ from leadline.data.audit import audit
 from leadline.data.dataset import Dataset
 from leadline.data.load import load_dataset
 from leadline.data.reading import Reading
+from leadline.data.recorded import DataRecord
 from leadline.data.schema import Schema
 from leadline.dynamics.fitting import check_learnable
 from leadline.dynamics.kinds import default_kind
@@ -18,7 +19,7 @@ from leadline.engine import memory
 from leadline.engine.config import Config
 from leadline.engine.options import Compile, Precision
 from leadline.engine.population import Population, stack
-from leadline.engine.record import DataRecord, DynamicsRecord, PolicyRecord
+from leadline.engine.record import DynamicsRecord, PolicyRecord
 from leadline.engine.runtime import Runtime, choose_runtime
 from leadline.errors import InputError
 from leadline.evaluation.simulator import schema_in

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from leadline.data.dataset import Dataset
+from leadline.data.recorded import DataRecord
 from leadline.dynamics.fitting import check_learnable
 from leadline.engine.population import check_seeds
-from leadline.engine.record import AutoRecord, DataRecord
+from leadline.engine.record import AutoRecord
 from leadline.engine.run_folder import RunFolder
 from leadline.engine.runtime import choose_device
 from leadline.errors import InputError

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from leadline.console import say
 from leadline.data.dataset import Dataset
+from leadline.data.recorded import recorded_data
 from leadline.engine.board import Callback
 from leadline.engine.loop import forwarding
 from leadline.engine.record import DynamicsRecord, PolicyRecord
@@ -11,7 +12,7 @@ from leadline.engine.run_folder import RunFolder
 from leadline.errors import InputError
 from leadline.jobs.cluster import pool_at
 from leadline.jobs.contest import hold_contest
-from leadline.jobs.execute import execute, recorded_data
+from leadline.jobs.execute import execute
 from leadline.jobs.loading import RunPath
 from leadline.jobs.results import Run, parts_for
 from leadline.parts import Using

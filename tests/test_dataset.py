@@ -59,7 +59,7 @@ def spoiled(key, row, value):
     ("change", "message"),
     [
         (spoiled("observations", (7, 2), np.nan), "observations is nan at row 7, column 2"),
-        (spoiled("next_observations", (9, 0), 3.4e38), "next_observations is 3.4e.38 at row 9"),
+        (spoiled("next_observations", (9, 0), 3.4e38) | {"repair": False}, "next_observations is 3.4e.38 at row 9"),
         (spoiled("rewards", 12, -np.inf), "rewards is -inf at row 12"),
         (spoiled("terminals", 3, 2), "terminals is 2 at row 3"),
         ({"actions": np.zeros((199, 2))}, "actions has 199 rows but observations has 200"),
@@ -139,7 +139,7 @@ def test_the_audit_finds_what_was_planted():
     arrays["observations"] = np.c_[arrays["observations"], np.full(200, 4.0)]
     for key in ("observations", "actions"):
         arrays[key][161] = arrays[key][160]
-    found = audit(Dataset(**arrays))
+    found = audit(Dataset(**arrays, repair=False))
     assert (found.rows, found.episodes, found.terminals, found.mean_return) == (200, 3, 2, pytest.approx(200 / 3))
     assert (found.jumps, found.duplicate_rows, found.constant_columns) == ([49], 1, ["observation_3", "reward"])
     assert any("row 49" in warning for warning in found.warnings)

@@ -253,3 +253,40 @@ def test_a_d4rl_name_is_fetched_once_and_never_in_part(tmp_path, monkeypatch):
         server.shutdown()
     assert (len(first), first.env, first.fingerprint) == (120, "Hopper-v4", second.fingerprint)
     assert requests == ["/hopper_medium_replay-v2.hdf5"] * 3
+
+
+@pytest.mark.parametrize("names", [("states", "next_states", "dones"), ("obs", "next_obs", "episode_starts")])
+def test_arrays_under_other_usual_names_and_in_several_files(names, tmp_path):
+    log = Log([20, 30])
+    flags = log.ends if names[2] == "dones" else np.roll(log.ends, 1)
+    arrays = dict(zip(names, (log.observations, log.after, flags), strict=True))
+    arrays |= {"actions": log.actions, "rewards": log.rewards}
+    for name, rows in (("a.npz", slice(50)), ("b.npz", slice(50, None))):
+        np.savez(tmp_path / name, **{key: array[rows] for key, array in arrays.items()})
+    data = load_dataset(tmp_path)
+    assert (data.lengths.tolist(), data.cite([50])) == (log.lengths, ["row 0 of b.npz"])
+    assert (data.next_observations == log.after).all()
+
+
+def test_demonstrations_without_rewards_take_a_formula(tmp_path):
+    log = Log([])
+    arrays = {f"data/demo_{i}/obs/x": log.observations[rows] for i, rows in enumerate(log.rows)}
+    with pytest.raises(InputError, match=r"no rewards.*--reward"):
+        hdf5(tmp_path / "a.h5", arrays | {f"data/demo_{i}/actions": log.actions[r] for i, r in enumerate(log.rows)})
+    assert load_dataset(tmp_path / "a.h5", reward="x_1").returns.tolist() == [1770, 1770]
+    with pytest.raises(InputError, match="cannot use `reward`"):
+        load_dataset(tmp_path / "a.h5", reward="reward + 1")
+
+
+def test_minari_brings_its_own_environment_and_may_lack_a_final_observation(tmp_path):
+    minari_folder(Log([]), tmp_path)
+    folder = tmp_path / "lab" / "walk-v0" / "data"
+    with h5py.File(folder / "main_data.hdf5", "r+") as file:
+        for key in "ab":
+            file[f"episode_0/observations/{key}"] = file.pop(f"episode_0/observations/{key}")[:-1]
+    spec = gymnasium.make("Pendulum-v1", g=2.0, max_episode_steps=60).spec.to_json()
+    metadata = json.loads((folder / "metadata.json").read_text()) | {"env_spec": spec}
+    (folder / "metadata.json").write_text(json.dumps(metadata))
+    data = load_dataset(folder)
+    assert (data.env, data.env_arguments, data.env_steps) == ("Pendulum-v1", {"g": 2.0}, 60)
+    assert (len(data), np.flatnonzero(~data.next_known).tolist()) == (120, [59])

@@ -3,6 +3,7 @@
 import math
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from leadline.data import columns
 from leadline.data.limits import check_size
 from leadline.data.reading import Contents
 from leadline.data.schema import Array
@@ -89,10 +91,12 @@ def _hdf5_entries(file: h5py.File) -> Iterator[tuple[str, Entry]]:
 
 
 def _zip_entries(file: zipfile.ZipFile) -> Iterator[tuple[str, Entry]]:
-    npy = np.lib.format
+    npy, has_arrays = np.lib.format, any(name.endswith(".npy") for name in file.namelist())
     for name in file.namelist():
         if name.endswith(".pkl"):
             raise InputError(PICKLE_ADVICE)
+        if name.lower().endswith((".csv", ".tsv", ".txt", ".parquet", ".xlsx")) and not has_arrays:
+            raise InputError(f"It is a zip archive of tables. Unzip it, and give {name} or the folder.")
         if name.endswith(".npy"):
             with file.open(name) as member:
                 header = npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0
@@ -118,7 +122,44 @@ def join_episodes(episodes: Sequence[tuple[Mapping[str, Array], bool]]) -> Conte
         if len(set(lengths.values())) > 1 or not all(lengths.values()):
             raise InputError(f"Episode {number} is empty or has arrays of unequal length: {lengths}.")
     contents = {key: np.concatenate([arrays[key] for arrays, _ in episodes]) for key in episodes[0][0]}
-    last_rows = np.cumsum([len(arrays["rewards"]) for arrays, _ in episodes]) - 1
+    last_rows = np.cumsum([len(arrays["actions"]) for arrays, _ in episodes]) - 1
     terminals, timeouts = np.zeros((2, last_rows[-1] + 1), bool)
     terminals[last_rows], timeouts[last_rows] = [terminal for _, terminal in episodes], True
     return contents | {"terminals": terminals, "timeouts": timeouts}
+
+
+def join_files(files: Mapping[Path, Contents]) -> Contents:
+    """The files' rows one after another. An episode ends with its file."""
+    first, *_ = parts = list(files.values())
+    if len(parts) == 1:
+        return first
+    for part in parts:
+        part["timeouts"] = np.r_[np.ravel(part["timeouts" if "timeouts" in part else "terminals"])[:-1], True]
+
+    def layout(part: Contents) -> dict[str, Any]:
+        return {key: part[key][:1].size for key in columns.PER_ROW if key in part} | {
+            "names": part.get("observation_names")
+        }
+
+    for path, part in files.items():
+        if layout(part) != layout(first):
+            raise InputError(
+                f"{path.name} has other arrays or columns than the first: {layout(part)}, {layout(first)}."
+            )
+        columns.check_lengths({key: part[key] for key in columns.PER_ROW if key in part}, least=1)
+    joined = {
+        key: np.concatenate([p[key].reshape(len(p[key]), -1) for p in parts]) for key in columns.PER_ROW if key in first
+    }
+    # Bounds, choices and the environment hold for the whole only if every file agrees on them.
+    agreed = {key: value for key, value in first.items() if all(str(p.get(key)) == str(value) for p in parts)}
+    names, starts = [path.name for path in files], np.cumsum([0, *(len(part["actions"]) for part in parts)])
+
+    def cite(rows: list[int]) -> list[str]:
+        owners = np.searchsorted(starts, rows, "right") - 1
+        return [f"row {row - starts[owner]} of {names[owner]}" for row, owner in zip(rows, owners, strict=True)]
+
+    if "action_choices" in first:
+        agreed["action_choices"] = sorted({int(choice) for part in parts for choice in part.get("action_choices", ())})
+    left_out: Counter[str] = sum((Counter(part.get("left_out", {})) for part in parts), Counter())
+    notes = list(dict.fromkeys(note for part in parts for note in part.get("notes", ())))
+    return agreed | joined | {"cite": cite, "left_out": left_out, "notes": notes}

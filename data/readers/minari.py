@@ -42,7 +42,9 @@ def read(folder: Path, wanted: Sequence[str]) -> Contents:
             )
         contents = _contents(minari.MinariDataset(folder), wanted)
         if spec := metadata.get("eval_env_spec") or metadata.get("env_spec"):
-            contents["env"] = json.loads(spec)["id"]
+            made = json.loads(spec)
+            contents |= {"env": made["id"], "env_steps": made.get("max_episode_steps")}
+            contents["env_arguments"] = {k: v for k, v in (made.get("kwargs") or {}).items() if k != "render_mode"}
         if {"ref_min_score", "ref_max_score"} <= metadata.keys():
             contents["reference_scores"] = float(metadata["ref_min_score"]), float(metadata["ref_max_score"])
     except InputError:
@@ -68,7 +70,11 @@ def _contents(dataset: minari.MinariDataset, wanted: Sequence[str]) -> Contents:
     names: list[str] = []
     for episode in dataset.iterate_episodes():
         observations, names = side_by_side(dict(_leaves("", space, episode.observations)))
+        known = np.ones(len(episode.actions), bool)
+        if len(observations) == len(known) > 0:  # Its final observation was not saved.
+            observations, known[-1] = np.r_[observations, observations[-1:]], False
         arrays = {"observations": observations[:-1], "next_observations": observations[1:], "rewards": episode.rewards}
+        arrays["next_known"] = known
         arrays["actions"] = np.reshape(episode.actions, (len(episode.actions), -1))
         episodes.append((arrays, bool(np.any(episode.terminations[-1:]))))
     contents = join_episodes(episodes) | {"observation_names": names, "family": "minari"}

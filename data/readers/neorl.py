@@ -11,6 +11,10 @@ from leadline.errors import InputError
 KEYS = {"obs": "observations", "next_obs": "next_observations", "action": "actions", "reward": "rewards"}
 
 
+def recognises(archive: Archive) -> bool:
+    return all(name in archive for name in (*KEYS, "done"))
+
+
 def read(archive: Archive) -> Contents:
     contents = archive.read_as(KEYS | {"done": "terminals"}, {"index": "starts"})
     done = columns.flags("done", contents["terminals"])
@@ -21,5 +25,5 @@ def read(archive: Archive) -> Contents:
     ends[starts[starts > 0] - 1] = True
     # `done` is also set at the time limit, which shows as several episodes sharing the greatest length.
     age = ages(ends)
-    at_limit = age == age.max()
-    return contents | {"terminals": done & ~at_limit if at_limit.sum() > 1 else done, "timeouts": ends}
+    limit = int(age.max()) + 1 if np.count_nonzero(age == age.max()) > 1 else None
+    return contents | {"timeouts": ends, "time_limit": limit}

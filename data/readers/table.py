@@ -1,144 +1,187 @@
 """From a table's columns to transitions."""
 
-import csv
-from collections.abc import Sequence
-from dataclasses import replace
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from leadline.data.columns import MAX_MAGNITUDE, MIN_ROWS
-from leadline.data.formula import Formula, find, plain
+from leadline.data.columns import MAX_MAGNITUDE
 from leadline.data.reading import Contents, Reading
-from leadline.data.schema import Array
-from leadline.data.tables.base import EPISODE, TIME, Table
-from leadline.data.tables.order import arrange
-from leadline.data.tables.parquet import ParquetTable
-from leadline.data.tables.text import TextTable
+from leadline.data.schema import Array, Schema
+from leadline.data.steps import Steps
 from leadline.errors import InputError
 from leadline.extras import needs_extra
 
 with needs_extra("tables", "Reading a table"):
     import duckdb
+    import pyarrow as pa
 
-LEROBOT = {"observations": ("observation.state",), "actions": ("action",), "episode": "episode_index"}
+    from leadline.data.formula import plain
+    from leadline.data.repairs.time_limit import find_time_limit
+    from leadline.data.tables import order, plants, resample, tuples
+    from leadline.data.tables.cells import Table
+    from leadline.data.tables.log import Log
+    from leadline.data.tables.parse import Tables
+    from leadline.data.tables.roles import Roles, with_lists
+    from leadline.data.tables.sources import open_tables
 
 
-def read(path: Path, reading: Reading, parquet: bool) -> Contents:
-    """`path` is a file, or a folder of Parquet files such as a LeRobot dataset."""
+def read_files(paths: Sequence[Path], kinds: Sequence[str], reading: Reading) -> Contents:
+    with _explained(reading):
+        return _contents(open_tables(paths, kinds, reading), reading)
+
+
+def read_frames(frames: Sequence[Any], reading: Reading) -> Contents:
+    from leadline.data.tables.typed import TypedTable
+
+    reading.refuse(["encoding", "sheet"], "a data frame")
+    with _explained(reading):
+        return _contents({f"frame {i}": TypedTable.of_frame(frame) for i, frame in enumerate(frames)}, reading)
+
+
+@contextmanager
+def _explained(reading: Reading) -> Iterator[None]:
     try:
-        if not parquet:
-            return _contents(TextTable(path, reading), reading)
-        folder = path / "data" if (path / "meta").is_dir() else path
-        table = ParquetTable(sorted(folder.rglob("*.parquet")) if path.is_dir() else [path], reading)
-        return _contents(table, _with_lists(table, reading))
-    except UnicodeDecodeError as error:
-        raise InputError("It is not UTF-8 text, HDF5, npz or Parquet. Save a table as CSV UTF-8.") from error
-    except (duckdb.Error, csv.Error) as error:
+        yield
+    except UnicodeError as error:
+        raise InputError(
+            f"It is not {reading.encoding or 'UTF-8'} text, HDF5, npz or Parquet. If it is text in another encoding, "
+            "name that, as in --encoding cp1252 or --encoding utf-16."
+        ) from error
+    except (duckdb.Error, pa.ArrowException, EOFError, zlib.error) as error:
         raise InputError(f"It cannot be read as a table: {' '.join(str(error).splitlines()[:3])}") from error
 
 
-def _with_lists(table: ParquetTable, reading: Reading) -> Reading:
-    """Fill in LeRobot's usual columns, and let a list's name stand for all of its parts."""
-    if {"observation.state", "action", "episode_index"} <= table.types.keys():
-        usual: dict[str, Any] = LEROBOT | ({"reward": "next.reward"} if "next.reward" in table.types else {})
-        reading = Reading(**usual | reading.given())
-    lists = {plain(name): parts for name, parts in table.lists.items()}
+def _contents(sources: Mapping[str, Table], reading: Reading) -> Contents:
+    reading = with_lists(next(iter(sources.values())), reading)
+    tables = Tables(sources, reading)
+    roles = Roles(tables.columns, reading)
+    log, breaks, terminals = _in_order(tables, roles, reading)
+    steps = _steps(log, breaks, terminals, roles, reading)
 
-    def expanded(names: Sequence[str]) -> list[str]:
-        return [part for name in names for part in lists.get(plain(name), [name])]
+    log = log.take(steps.rows)
+    rewards = roles.rewards(log, steps.ends) if roles.reward.lag else steps.rewards
+    problem = f"The formula {reading.reward!r} has no finite value"
+    _refuse(log, ~(np.abs(rewards) < MAX_MAGNITUDE), problem, "Change it to cover that row")
+    places, cite = log.places, log.cite
+    contents = {key: getattr(steps, key) for key in ("observations", "actions", "terminals", "next_observations")}
+    contents |= {"rewards": rewards, "timeouts": steps.timeouts, "next_known": steps.next_known, "repair": False}
+    contents |= {"observation_names": steps.schema.observations, "action_names": steps.schema.actions}
+    contents |= {"context": steps.schema.context, "cite": lambda rows: [cite(int(row)) for row in places[rows]]}
+    contents |= {"left_out": steps.left_out, "notes": steps.notes, "teleports": steps.teleports, "from_table": True}
+    contents["formulas"] = {key: text for key in ("reward", "terminal") if (text := getattr(reading, key))}
+    return contents | _about_times(log, steps, reading)
 
-    observations, actions, context = map(expanded, (reading.observations, reading.actions, reading.context))
-    return replace(reading, observations=observations, actions=actions, context=context)
+
+def _in_order(tables: Tables, roles: Roles, reading: Reading) -> tuple[Log, Array, Array]:
+    """The log, whether a break follows each row, and the terminal formula's values."""
+    if reading.every and (not reading.time or roles.following):
+        raise InputError("--every needs --time COLUMN, and cannot be used with --next-observations.")
+    log = tables.log(roles.numbers, roles.texts)
+    if tables.long_form:
+        log = resample.by_time_and_tag(log, reading)
+        breaks, held = np.r_[np.diff(log.labels) != 0, True], [*roles.required, *roles.texts]
+        log = log if reading.every else resample.side_by_side(log)
+    elif reading.every:
+        found = order.by_time(log, resample.seconds_of(log, reading), reading.repair)
+        log, breaks, held = order.unwrapped(log, found), found.breaks, roles.required
+
+    missed: Array | bool = False
+    if reading.every:
+        _check_one_plant(log, breaks, roles, reading)
+        log, breaks, missed = resample.resampled(
+            log, breaks, held, roles.state, lambda rows, ends: roles.terminals(rows, ends) == 1, reading
+        )
+    else:
+        log, breaks = order.arranged(log, roles.state, reading)
+        if roles.following:
+            rows, breaks = tuples.chained(log, breaks, roles.terminals(log, breaks) == 1, roles)
+            log = log.take(rows)
+        elif reading.repair and not tables.long_form:
+            unordered = not reading.time and plants.look_unordered(log.matrix(roles.state, slice(3000)), breaks)
+            if unordered and (columns := tuples.likely_next_columns(tables, log, roles)):
+                raise tuples.ask_for(columns)
+            _check_one_plant(log, breaks, roles, reading)
+    return log, breaks, np.where(missed, 1, roles.terminals(log, breaks))
 
 
-def _contents(table: Table, reading: Reading) -> Contents:
-    if not (reading.observations and reading.actions and reading.reward):
+def _check_one_plant(log: Log, breaks: Array, roles: Roles, reading: Reading) -> None:
+    if reading.repair and plants.take_turns(log.matrix(roles.state, slice(3000)), breaks):
         raise InputError(
-            "A table needs --observations COLUMN ..., --actions COLUMN ... and --reward FORMULA. "
-            f"Its columns are: {', '.join(table.columns)}."
+            f"Its rows seem to come from several plants in turn. {order.SEVERAL_PLANTS} If not, use --no-repair."
         )
 
-    def column(name: str) -> str:
-        return table.columns[find(name, table.columns)]
 
-    seen = {column(name): name for name in reading.observations}
-    seen |= {column(name): name for name in reading.context if column(name) not in seen}
-    controlled = {column(name): name for name in reading.actions}
-    if both := [name for name in seen if name in controlled]:
-        raise InputError(f"{both[0]!r} is given as both an observation and an action. For past actions, use --history.")
-    texts = {"rewards": reading.reward, "terminals": reading.terminal}
-    formulas = {key: Formula(text, table.columns) for key, text in texts.items() if text}
-    used = list(dict.fromkeys([*seen, *controlled, *(i.column for f in formulas.values() for i in f.inputs)]))
-    episode, time = (column(name) if name else None for name in (reading.episode, reading.time))
-    values = table.read(used, episode, time)
-
-    rows = len(values[used[0]])
-    if not rows:
-        raise InputError("It has no rows below its header.")
-    order, breaks = _arranged(rows, values, reading)
-    if time:
-        values[TIME] = values[TIME][0]
-    whole, left_out = np.ones(rows, bool), {}
-    for key, array in values.items():
-        name = {EPISODE: episode, TIME: time}.get(key, key)
-        _refuse(table, np.abs(array) >= MAX_MAGNITUDE, f"{name!r} is infinite or too large", "Empty that cell")
-        if count := int(np.count_nonzero(whole & np.isnan(array))):
-            left_out[f"empty {name}"] = count
-            whole &= ~np.isnan(array)
-    if whole.sum() < MIN_ROWS <= rows:
-        raise InputError(f"Only {whole.sum()} of {rows} rows are whole ({left_out}). Use columns with fewer gaps.")
-
-    breaks[:-1] |= ~whole[order][1:]
-    kept, ends = order[whole[order]], breaks[whole[order]]
-    numbers, computed = {name: values[name][kept] for name in used}, {}
-    for key, formula in reversed(formulas.items()):
-        computed[key], wrong = formula(numbers, len(kept), ends), np.zeros(rows, bool)
-        wrong[kept] = ~(np.abs(computed[key]) < MAX_MAGNITUDE)
-        _refuse(table, wrong, f"The formula {texts[key]!r} has no finite value", "Change it to cover that row")
-        if key == "terminals":
-            wrong[kept] = ~np.isin(computed[key], (0, 1))
-            _refuse(table, wrong, f"{reading.terminal!r} is neither true nor false", "Use a comparison, such as x > 0")
-            ends = ends | (computed[key] == 1)
-
-    about: Contents = {"from_table": True, "formulas": {key[:-1]: text for key, text in texts.items() if text}}
-    if time:
-        seconds = values[TIME][kept]
-        about |= {"time_name": time, "times": (seconds * 1e3).astype("datetime64[ms]") if table.dated else seconds}
-        if table.dated and (steps := np.diff(seconds)[~ends[:-1]]).any():
-            about["period"] = float(np.median(steps[steps > 0]))
-    return (
-        computed
-        | about
-        | {
-            "observations": _matrix(values, list(seen), kept),
-            "actions": _matrix(values, list(controlled), kept),
-            "timeouts": breaks[whole[order]],
-            "observation_names": list(seen.values()),
-            "action_names": list(controlled.values()),
-            "context": [seen[column(name)] for name in reading.context],
-            "left_out": left_out,
-            "cite": lambda rows: table.cite(kept[rows].tolist()),
-        }
+def _steps(log: Log, breaks: Array, flags: Array, roles: Roles, reading: Reading) -> Steps:
+    terminals = flags == 1
+    idle = _hold_last_actions(log, terminals & ~np.r_[True, (breaks | terminals)[:-1]], roles) if reading.repair else 0
+    names = roles.seen
+    schema = Schema(
+        tuple(names.values()), tuple(roles.controlled.values()), context=tuple(map(names.__getitem__, roles.context))
     )
+    observations, actions = log.matrix(list(names)), log.matrix(list(roles.controlled))
+
+    def cite(rows: list[int]) -> list[str]:
+        return [log.cite(int(place)) for place in log.places[rows]]
+
+    rewards = roles.rewards(log, breaks | terminals)
+    steps = Steps(observations, actions, rewards, terminals, breaks & ~terminals, np.ones(len(log), bool), schema, cite)
+    steps.left_out, steps.notes = dict(+log.left_out), log.notes
+    if roles.following:
+        steps.next_observations, steps.next_known = tuples.next_observations(log, observations, breaks, roles)
+    for name in roles.required:
+        steps.leave_out(log.unread[name], f"text in {name}")
+        steps.leave_out(np.isnan(log.numbers[name]), f"empty {name}")
+    if reading.repair:
+        steps.doubt_signals(discrete="discrete" in reading.action_type)
+        for name in roles.required[len(names) + len(roles.controlled) :]:
+            steps.doubt_payments(name, log.numbers[name])
+    problem = f"{reading.terminal!r} is neither true nor false"
+    _refuse(log, ~steps.unusable & ~np.isin(flags, (0, 1)), problem, "Use a comparison, such as x > 0")
+
+    # A condition, or a row on which nothing more was done, says why an episode ended. A bare flag does not.
+    time_limit, terminal = reading.time_limit, roles.terminal
+    is_flag = terminal is None or (terminal.tree["class"] == "COLUMN_REF" and not idle)
+    if time_limit is None and terminal and not (is_flag or any("done" in plain(name) for name in terminal.columns)):
+        time_limit = 0
+        if reading.repair and (length := find_time_limit(terminals, steps.ends, rewards)):
+            steps.notes.append(f"Episodes end after {length} rows. If that is a time limit, use --time-limit {length}.")
+    steps.settle(reading.repair, time_limit, chain=False)
+    return steps
 
 
-def _arranged(rows: int, values: dict[str, Array], reading: Reading) -> tuple[Array, Array]:
-    """Two readings of the dates do no harm as long as they give the same episodes."""
-    first, *others = (arrange(rows, values.get(EPISODE), times, reading.max_gap) for times in values.get(TIME, [None]))
-    if any(not all(map(np.array_equal, first, other)) for other in others):
-        raise InputError(
-            f"The dates in {reading.time!r} could be day first or month first, and the episodes would differ. "
-            "Give their spelling, as in --time-format '%d/%m/%Y %H:%M'."
-        )
-    return first
+def _hold_last_actions(log: Log, last_rows: Array, roles: Roles) -> int:
+    """Nothing is done on the row where a plant trips, but its state and reward count. The last action stands in."""
+    idle = np.zeros(len(log), bool)
+    for name in roles.controlled if last_rows.any() else ():
+        values = log.numbers[name]
+        blank = last_rows & np.isnan(values) & ~np.isnan(np.roll(values, 1))
+        log.numbers[name], log.unread[name] = np.where(blank, np.roll(values, 1), values), log.unread[name] & ~blank
+        idle |= blank
+    if idle.any():
+        log.notes.append(f"{idle.sum():,} terminal rows have no action, so the one before is taken to be held.")
+    return int(idle.sum())
 
 
-def _refuse(table: Table, wrong: Array, problem: str, fix: str) -> None:
+def _about_times(log: Log, steps: Steps, reading: Reading) -> Contents:
+    if log.times is None:
+        return {}
+    seconds = log.times[:, 0]
+    times = np.round(seconds * 1e3).astype(np.int64).astype("datetime64[ms]") if log.kind == "dates" else seconds
+    about: Contents = {"times": times, "time_name": reading.time}
+    within = np.diff(seconds)[~steps.ends[:-1]]
+    if (within > 0).any():
+        short, typical, long = np.quantile(within[within > 0], [0.1, 0.5, 0.9])
+        if reading.episode and long > 1.6 * short and not reading.max_gap:
+            steps.notes.append("Its episodes are logged at different rates. To give them the same step, use --every.")
+        if log.kind != "numbers":
+            about["period"] = float(typical * np.mean(within != 0))
+    return about
+
+
+def _refuse(log: Log, wrong: Array, problem: str, fix: str) -> None:
     if wrong.any():
-        raise InputError(f"{problem} at {table.cite([int(wrong.argmax())])[0]}. {fix}.")
-
-
-def _matrix(values: dict[str, Array], names: list[str], rows: Array) -> Array:
-    return np.ascontiguousarray(np.stack([values[name][rows] for name in names]).T)
+        raise InputError(f"{problem} at {log.cite(int(log.places[wrong.argmax()]))}. {fix}.")

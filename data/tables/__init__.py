@@ -1,1 +1,1 @@
-"""Logs kept as tables: CSV, TSV and Parquet."""
+"""Logs kept as tables. A source gives `Cells`, which are parsed into a `Log`, which is put in order or resampled."""

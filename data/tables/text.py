@@ -1,168 +1,193 @@
-"""Delimited text. The header is the line that names the user's columns, which also shows the separator."""
+"""Delimited text. Below the header, every line that is not blank is a row or is counted with its reason."""
 
-import csv
-import glob
-import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from difflib import get_close_matches
+import io
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
-from pathlib import Path
+from typing import TextIO
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
 
-from leadline.data.formula import connect, plain
+from leadline.data.formula import find, plain
 from leadline.data.limits import check_size
 from leadline.data.reading import Reading
-from leadline.data.schema import Array
-from leadline.data.tables import spelling
-from leadline.data.tables.base import EPISODE, TIME, episode_number
+from leadline.data.tables.cells import Cells
+from leadline.data.tables.header import Header, find_header, is_number, names_in, split
+from leadline.data.tables.numbers import settled
+from leadline.data.tables.summaries import FIRST, without_summaries
 from leadline.errors import InputError
 
-SEPARATORS = ",;\t|"
-HEAD_LINES = 200
-# The first cell of a comment, though not of a spreadsheet's #N/A, or of a row of totals.
-REMARK = r"(?i)^\s*(#($|[^n]|n($|[^/]))|((grand |sub)?totals?|sum|average):?\s*$)"
-
-
-@dataclass(frozen=True)
-class Header:
-    line: int
-    """Counted from 1."""
-    separator: str
-    names: list[str]
-
-
-def _split(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-
-
-def find_header(lines: Sequence[str], wanted: Sequence[str]) -> Header:
-    """With names misspelt or not given, the likeliest line, so that the error can list the real ones."""
-    names = [plain(name) for name in wanted]
-
-    def likelihood(header: Header) -> tuple[int, int, int]:
-        cells = [plain(cell) for cell in header.names]
-        words = [cell for cell in cells if cell[:1].isalpha()]
-        exact = sum(name in cells for name in names)
-        near = 0 if exact == len(names) else sum(bool(get_close_matches(name, words[:100], 1, 0.8)) for name in names)
-        return exact, near, len(words)
-
-    headers = (Header(i + 1, mark, _split(line, mark)) for i, line in enumerate(lines) for mark in SEPARATORS)
-    return max(headers, key=likelihood)
-
-
-def _is_remark(cells: Sequence[str]) -> bool:
-    return not "".join(cells).strip() or bool(re.match(REMARK, cells[0]))
+HEAD_LINES, BLOCK_CHARACTERS, LONGEST_LINE = 200, 1 << 22, 1 << 21
+# The most lines that one quoted cell may span.
+LONGEST_CELL = 100
+MISFIT = "a damaged line, or the wrong number of cells"
 
 
 class TextTable:
-    def __init__(self, path: Path, reading: Reading) -> None:
-        self.path, self.reading, self.connection = path, reading, connect()
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            lines = list(islice(iter(lambda: file.readline(1 << 21), ""), HEAD_LINES))
-        if not lines:
+    def __init__(self, opened: Callable[[], TextIO], size: int, wanted: Sequence[str], reading: Reading) -> None:
+        """`size` is roughly its length in characters, and `wanted` are names that the header should have."""
+        self.opened, self.wanted, self.reading = opened, wanted, reading
+        with opened() as file:
+            head = list(islice(iter(lambda: file.readline(LONGEST_LINE), ""), HEAD_LINES))
+        lines = [line.replace("\ufeff", "").rstrip("\n") for line in head]
+        if not "".join(lines).strip():
             raise InputError("It is empty.")
-        self.header = find_header(lines, [*reading.observations, *reading.actions, *reading.context])
-        self.columns = [name.strip() for name in self.header.names]
-        while self.columns and not self.columns[-1]:  # A separator at the end of every line.
-            self.columns.pop()
-        body = lines[self.header.line :] or lines
-        self.estimated_rows = path.stat().st_size * len(body) // sum(map(len, body))
+        if "\0" in lines[0]:
+            raise UnicodeError
+        self.header = find_header(lines, wanted)
+        self.columns, self.separator = self.header.names, self.header.separator
+        self.lists: dict[str, list[str]] = {}
+        body = [split(line, self.separator) for line in lines[self.header.line :] if line.strip()]
+        self.sample = [cell for cells in body for cell in cells]
+        self.labelled = _has_row_labels(body, len(self.columns))
+        self.estimated_rows = size * len(head) // sum(map(len, head))
 
-    def records(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row of data with its line number. This is slow, and serves only to cite lines."""
-        with self.path.open(encoding="utf-8-sig", newline="") as file:
-            reader = csv.reader(islice(file, self.header.line, None), delimiter=self.header.separator)
-            yield from ((self.header.line + reader.line_num, cells) for cells in reader if not _is_remark(cells))
+    def cite(self, place: int) -> str:
+        return f"line {place}"
 
-    def cite(self, rows: Sequence[int]) -> list[str]:
-        wanted, records = set(rows), enumerate(islice(self.records(), max(rows, default=-1) + 1))
-        lines = {row: line for row, (line, _) in records if row in wanted}
-        return [f"line {lines[row]}" for row in rows]
-
-    def read(self, numbers: Sequence[str], episode: str | None, time: str | None) -> dict[str, Array]:
-        check_size(self.estimated_rows, len(numbers), 16 * len(numbers) * self.estimated_rows)
-        self._open()
-        numeric = [*numbers, *([time] if time and self._time_is_numeric(time) else [])]
-        labels = [episode_number(self._cell(episode))] if episode else []
-        arrays = self._numbers(numeric, labels)
-        result = dict(zip(numbers, arrays, strict=False))
-        self.dated = len(numeric) == len(numbers)
-        if episode:
-            result[EPISODE] = arrays[-1]
-        if time and len(numeric) > len(numbers):
-            result[TIME] = arrays[len(numbers)][None]
-        elif time:
-            self.connection.execute(f"CREATE TABLE times AS SELECT {self._cell(time)} AS time FROM cells")
-            result[TIME] = spelling.seconds(
-                self.connection, "times", "time", self.reading.time_format, lambda row: self.cite([row])[0]
-            )
-        return result
-
-    def _cell(self, name: str) -> str:
-        return f"c{self.columns.index(name)}"
-
-    def _open(self) -> None:
-        """Make the view `cells`: the rows of data, as text. `misfit` marks those with too few or too many cells."""
-        cells = [f"c{column}" for column in range(len(self.columns) + 1)]
-        self.connection.read_csv(
-            glob.escape(str(self.path.resolve())),
-            auto_detect=False,
-            header=False,
-            skiprows=self.header.line,
-            sep=self.header.separator,
-            quotechar='"',
-            escapechar='"',
-            na_values="\x01",  # So that an empty cell is '', and NULL means that the line was too short.
-            null_padding=True,
-            strict_mode=False,
-            columns=dict.fromkeys(cells, "VARCHAR"),
-            hive_partitioning=False,
-            parallel=False,
-        ).create_view("lines")
-        remark = f"""CASE WHEN c0[1] BETWEEN '+' AND '9' THEN false
-            ELSE regexp_matches(c0, '{REMARK}') OR trim(concat({", ".join(cells)}), e' \\t') = '' END"""
-        misfit = f"{cells[-2]} IS NULL OR trim(coalesce({cells[-1]}, '')) <> ''"
-        self.connection.execute(f"CREATE VIEW cells AS SELECT *, {misfit} AS misfit FROM lines WHERE NOT ({remark})")
-
-    def _time_is_numeric(self, time: str) -> bool:
-        cell = self._cell(time)
-        sample = f"(SELECT {cell} FROM cells WHERE trim({cell}) <> '' LIMIT 100)"
-        readable = f"coalesce({spelling.number(cell, '.')}, {spelling.number(cell, ',')}) IS NOT NULL"
-        [(share,)] = self.connection.execute(f"SELECT avg(({readable})::INT) FROM {sample}").fetchall()
-        return self.reading.time_format is None and (share is None or share > 0.5)
-
-    def _numbers(self, names: Sequence[str], others: Sequence[str]) -> list[Array]:
-        """Plain numbers take one quick pass. Only a file with other spellings is read again, more slowly."""
-        cells = [self._cell(name) for name in names]
-
-        def fetch(numbers: Sequence[str]) -> list[Array]:
-            selected = ", ".join(f"{sql} AS v{i}" for i, sql in enumerate([*numbers, *others, "misfit"]))
-            return list(self.connection.execute(f"SELECT {selected} FROM cells").fetchnumpy().values())
-
-        decimal: str | None = self.reading.decimal
-        quick = "coalesce(try_cast({0} AS DOUBLE), CASE WHEN {0} = '' THEN 'nan'::DOUBLE END)"
-        *arrays, misfit = fetch([spelling.number(c, ",") if decimal == "," else quick.format(c) for c in cells])
-        if misfit.any():
-            line, found = next(islice(self.records(), int(misfit.argmax()), None))
+    def read(self, names: Sequence[str], as_text: Collection[str]) -> Cells:
+        check_size(self.estimated_rows, len(names), 16 * len(names) * self.estimated_rows)
+        scan, parts = _Scan(self, names), []
+        with self.opened() as file:
+            for block in _blocks(file, self.header):
+                part = scan.quickly(block) or scan.line_by_line(block)
+                for name in set(names) - set(as_text):
+                    part.columns[name] = [settled(part.columns[name][0], self.separator, self.reading.decimal)]
+                parts.append(part)
+                check_size(scan.line, len(names), 16 * len(names) * len(part))
+        cells = Cells.joined(parts, apart=False)
+        if cells.left_out[MISFIT] > len(cells):
+            line, count = scan.first_misfit
             raise InputError(
-                f"Line {line} has {len(found)} cells, but the header on line {self.header.line} has "
-                f"{len(self.columns)}. Repair or delete that line."
+                f"Line {line} has {count} cells, but the header on line {self.header.line} has {len(self.columns)}, "
+                "and most lines are like it. Give every column a name, and quote cells that hold the separator."
             )
-        if decimal != "," and any(np.ma.is_masked(array) for array in arrays[: len(cells)]):
-            decimal = decimal or self._decimal_mark(cells)
-            *arrays, _ = fetch([spelling.number(cell, decimal) for cell in cells])
-        for name, array in zip(names, arrays, strict=False):
-            if np.ma.is_masked(array):
-                line, found = next(islice(self.records(), int(np.ma.getmaskarray(array).argmax()), None))
-                raise InputError(
-                    f"{name!r} is {found[self.columns.index(name)]!r} at line {line}, which is not a number"
-                    f"{' with a decimal comma, as others are' * (decimal == ',')}. Correct it, or empty the cell."
-                )
-        return [spelling.filled(array) for array in arrays]
+        return without_summaries(cells, timed=self.reading.time is not None)
 
-    def _decimal_mark(self, cells: Sequence[str]) -> str:
-        values = f"(SELECT unnest([{', '.join(cells)}]) AS cell FROM cells)"
-        samples = (f"SELECT cell FROM {values} WHERE contains(cell, '{mark}') LIMIT 5000" for mark in ",.")
-        return spelling.decimal_mark([cell for query in samples for (cell,) in self.connection.sql(query).fetchall()])
+
+def _blocks(file: TextIO, header: Header) -> Iterator[str]:
+    """Whole lines. The first block is short, since what is odd is mostly just under the header."""
+    block = "".join(islice(file, header.line, header.line + 5))
+    while True:
+        # A quoted cell may span lines, but never a whole row, so it is safe to stop after one.
+        for line in islice(file, LONGEST_CELL) if '"' in block else ():
+            block += line
+            if line.count('"') % 2 == 0 and line.count(header.separator) >= len(header.names) - 1:
+                break
+        yield block.replace("\ufeff", "") + "\n" * (not block.endswith("\n"))
+        if not (block := file.read(BLOCK_CHARACTERS) + file.readline()):
+            return
+
+
+def _has_row_labels(body: list[list[str]], width: int) -> bool:
+    """R writes each row's number first, under no name. The numbers of a subset of rows still rise."""
+    labels = [cells[0] for cells in body if len(cells) == width + 1 and cells[-1].strip()]
+    if len(labels) <= 0.9 * len(body) or not all(label.isdigit() for label in labels):
+        return False
+    return int(labels[0]) > 0 and bool((np.diff([int(label) for label in labels]) > 0).all())
+
+
+class _Scan:
+    """Reads one block after another, keeping count."""
+
+    def __init__(self, table: TextTable, names: Sequence[str]) -> None:
+        self.table, self.names, self.separator = table, names, table.separator
+        self.line, self.section, self.hole, self.first_misfit = table.header.line, 0, 0, (0, 0)
+        self._take_header(table.columns)
+
+    def _take_header(self, header: list[str]) -> None:
+        offset = int(self.table.labelled)
+        self.positions = {FIRST: 0} | {name: find(name, header) + offset for name in self.names}
+        self.width, self.under_header = len(header) + offset, True
+
+    def quickly(self, block: str) -> Cells | None:
+        """Arrow reads a block in which every line is plainly a row."""
+        if self.under_header or "\0" in block:
+            return None
+        data = block.encode()
+        lines = int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+        spare = block[: block.index("\n")].count(self.separator) == self.width  # A separator at the end of each line.
+        keys = [str(position) for position in range(self.width + spare)]
+        used = [keys[position] for position in sorted({*self.positions.values(), *[self.width] * spare})]
+        try:
+            read = csv.read_csv(
+                io.BytesIO(data),
+                csv.ReadOptions(column_names=keys, use_threads=False, block_size=len(data) + 1),
+                csv.ParseOptions(delimiter=self.separator),
+                csv.ConvertOptions(column_types=dict.fromkeys(used, pa.string()), include_columns=used),
+            )
+        except pa.ArrowInvalid:
+            return None
+        if len(read) != lines or (spare and pc.any(pc.not_equal(read[keys[-1]], "")).as_py()):
+            return None
+        columns = {name: [read[keys[position]].combine_chunks()] for name, position in self.positions.items()}
+        first, probe = (pc.utf8_trim_whitespace(columns[name][0]) for name in (FIRST, self.names[0]))
+        is_header = pc.is_in(pc.utf8_lower(probe), pa.array([name.lower() for name in self.table.columns if name]))
+        is_remark = pc.or_(pc.starts_with(first, "#"), pc.and_(pc.equal(first, ""), pc.equal(probe, "")))
+        if pc.any(pc.or_(is_header, is_remark)).as_py():
+            return None
+        places, self.line = self.line + 1 + np.arange(lines), self.line + lines
+        return Cells(columns, places, np.full(lines, self.section), np.full(lines, self.hole))
+
+    def line_by_line(self, block: str) -> Cells:
+        lines, left_out = block.split("\n")[:-1], Counter[str]()
+        rows, counts, at = [], [], 0
+        while at < len(lines):
+            cells, span = self._record(lines, at)
+            reason = self._not_a_row(lines[at], cells)
+            if reason is None:
+                rows.append([cells[position] for position in self.positions.values()])
+                counts.append((self.line + 1, self.section, self.hole))
+                self.under_header = False
+            elif reason:
+                left_out[reason] += 1
+            at, self.line = at + span, self.line + span
+        columns = {name: [pa.array([row[i] for row in rows], pa.string())] for i, name in enumerate(self.positions)}
+        places, sections, holes = np.array(counts, np.int64).reshape(-1, 3).T
+        return Cells(columns, places, sections, holes, left_out)
+
+    def _fits(self, cells: list[str]) -> bool:
+        return len(cells) >= self.width and not "".join(cells[self.width :]).strip()
+
+    def _record(self, lines: list[str], at: int) -> tuple[list[str], int]:
+        """The cells that begin on a line, and how many lines they take. A quoted cell never swallows a row."""
+        if lines[at].count('"') % 2:
+            for stop in range(at + 1, min(at + LONGEST_CELL, len(lines))):
+                own = split(lines[stop], self.separator)
+                if self._fits(own) and (self._fits(split(lines[at], self.separator)) or '"' not in lines[stop]):
+                    break
+                whole = "\n".join(lines[at : stop + 1])
+                if whole.count('"') % 2 == 0:
+                    cells = split(whole, self.separator)
+                    if self._fits(cells) and "\n" not in "".join(whole.split('"')[::2]):
+                        return cells, stop + 1 - at
+                    break
+        return split(lines[at], self.separator), 1
+
+    def _not_a_row(self, line: str, cells: list[str]) -> str | None:
+        """Why a line is not a row: '' if it is blank, and None if it is one."""
+        fits = self._fits(cells) and "\0" not in line
+        if fits and is_number(cells[self.positions[self.names[0]]]) and line[:1] != "#":
+            return None
+        if not "".join(cells).strip():
+            return ""
+        header = names_in(line, self.separator, self.table.wanted)
+        if set(map(plain, self.names)) <= set(map(plain, header)):
+            with suppress(InputError):
+                self._take_header(header)
+                self.section += 1
+                return "a repeated header"
+        has_numbers = any(map(is_number, cells))
+        if line.lstrip()[:1] == "#" and not has_numbers and (not fits or cells[0].strip()[1:2] in ("", " ")):
+            return "a comment"
+        if self.under_header and not any(cell.strip()[:1].isdigit() for cell in cells):
+            return "units or other text under the header"
+        if fits:
+            return None
+        self.hole += 1
+        self.first_misfit = self.first_misfit if self.first_misfit[0] else (self.line + 1, len(cells))
+        return MISFIT
