@@ -67,4 +67,4 @@ def compile_graph(graph: fx.GraphModule, runtime: Runtime, threads: int) -> Func
 def _on_gpu(runtime: Runtime) -> dict[str, Any]:
     """Nothing is chosen by timing it, or a resumed run could round differently from the run that it continues."""
     untimed = {"deterministic": True, "shape_padding": False, "triton.autotune_pointwise": False}
-    return untimed | {"combo_kernels": runtime.triton, "triton.enable_pdl": runtime.triton}
+    return untimed | {"combo_kernels": runtime.triton}
