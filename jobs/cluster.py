@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import torch
 
@@ -65,8 +64,16 @@ def kept_to_this_machine() -> Iterator[None]:
         closed.bind(("127.0.0.1", 0))
         proxies = dict.fromkeys(("http_proxy", "https_proxy"), f"http://127.0.0.1:{closed.getsockname()[1]}")
         settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "no_proxy": "127.0.0.1"}
-        with patch.dict(os.environ, proxies | settings):
+        before = {name: os.environ.get(name) for name in proxies | settings}
+        os.environ.update(proxies | settings)
+        try:
             yield
+        finally:
+            for name, value in before.items():
+                if value is None:
+                    os.environ.pop(name, None)
+                else:
+                    os.environ[name] = value
 
 
 def _work(job: Callable[[Any], object], shared: Any, directory: Path) -> None:

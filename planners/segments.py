@@ -12,6 +12,7 @@ from torch import Tensor
 from leadline.console import say
 from leadline.engine.board import Board
 from leadline.engine.config import Fraction, Length
+from leadline.engine.population import Population
 from leadline.engine.sources import LoggedSequences
 from leadline.engine.trainer import BLOCK
 from leadline.engine.transitions import Transitions
@@ -61,7 +62,8 @@ class SegmentRows:
             log_probs = log_probs_of(fit_behaviour(data, setup.schema, setup.runtime), data)
         extras = torch.tensor(np.c_[log_probs + setup.scaling.actions.log_volume, ~data.ends]).float()
         self.logged = LoggedSequences(setup.logged, extras.to(setup.runtime.device), length)
-        self.real = [int(each.values()["real_share"] * segments) * length for each in setup.population.configs]
+        population: Population[Any] = setup.population
+        self.real = [int(each.source.real_share * segments) * length for each in population.configs]
         # A lane for each segment of each update in a block.
         self.imagination = None if setup.dynamics is None else Imagination(setup, learner, BLOCK * segments)
 

@@ -39,7 +39,7 @@ class DQN(PolicyLearner[CriticConfigT]):
 
     def __init__(self, config: CriticConfigT, space: Space) -> None:
         super().__init__(config, space)
-        heads = config.values().get("heads", 1)
+        heads = getattr(config, "heads", 1)
         self.policy = GreedyActor(ActionValues(space, config.hidden, config.layer_norm, heads=heads))
         self.target = frozen_copy(self.policy.values)
 
