@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from leadline.console import say
@@ -28,11 +28,13 @@ class DataRecord:
     env: str | None
     reader: int = 1
     """1 before logs were repaired, when the hash also left out the log-probabilities."""
+    env_arguments: dict[str, Any] = field(default_factory=dict)
+    env_steps: int | None = None
 
     @classmethod
     def of(cls, data: Dataset) -> Self:
         source = DataSource(data.source["path"], data.source["options"]) if data.source else None
-        return cls(source, data.fingerprint, len(data), data.env, reader=2)
+        return cls(source, data.fingerprint, len(data), data.env, 2, data.env_arguments, data.env_steps)
 
 
 def recorded_data(record: DataRecord, given: Source | None = None) -> Dataset:

@@ -33,6 +33,10 @@ def restore_checkpoint(folder: Path, state: Mapping[str, Tensor]) -> None:
             say(f"{error} Falling back to the checkpoint before it.")
             continue
         for name, tensor in state.items():
+            if name not in saved or saved[name].shape != tensor.shape:
+                raise DamagedFileError(
+                    f"{path} does not fit this run at {name}. Its config.json or a part has changed."
+                )
             tensor.copy_(saved[name])
         say(f"Resuming from update {int(saved['step'])}.")
         return

@@ -1,7 +1,7 @@
 """A method's settings: declared once, as a frozen dataclass that is also its command line and its help."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cache
 from numbers import Integral, Real
@@ -62,6 +62,17 @@ class Config:
     def per_member(self) -> list[str]:
         """The names of the settings that may differ between the members of a run."""
         return [name for name, hint in self.hints().items() if PER_MEMBER in get_args(hint)]
+
+    def ignored(self) -> set[str]:
+        """The settings that the values of others leave without effect."""
+        return set()
+
+    def refuse(self, ignored: Collection[str], settings: Mapping[str, Any], swept: Iterable[str], whose: str) -> None:
+        """A setting that cannot take effect is an error, unless it is left as it is here."""
+        changed = [name for name, value in settings.items() if value != self.values()[name]]
+        for name in [*changed, *swept]:
+            if name in ignored:
+                raise InputError(f"--{name.replace('_', '-')} has no effect on {whose}. Leave it out.")
 
     def changed(self, settings: Mapping[str, Any]) -> Self:
         self.check_names(settings)

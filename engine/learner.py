@@ -56,6 +56,8 @@ class Learner(nn.Module, Generic[ConfigT]):
     last_step: Tensor
     Batch: type[Transitions] = Transitions
     """What its batches hold."""
+    ignores: tuple[str, ...] = ()
+    """Settings of its config that it never reads, and which are therefore refused."""
 
     def __init__(self, config: ConfigT, space: Space) -> None:
         super().__init__()

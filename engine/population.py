@@ -101,6 +101,8 @@ def stack(modules: Sequence[ModuleT]) -> ModuleT:
                 f"{type(part).__name__} has tensors with no population axis. Wrap a plain module in leadline.Stacked, "
                 "or give each tensor at least two axes, of which the first has size 1."
             )
+    if len(modules) == 1:
+        return modules[0]
     states = [tensors(module) for module in modules]
     for name, tensor in states[0].items():
         tensor.data = torch.cat([state[name].data for state in states])

@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from leadline.data.dataset import Dataset
 from leadline.data.history import History
+from leadline.data.recorded import DataRecord
 from leadline.data.relabel import NewReward
 from leadline.data.schema import Array, Schema
 from leadline.errors import InputError
@@ -29,15 +30,18 @@ class Outcome(NamedTuple):
     discounted: Array
 
 
-def make_env(name: str) -> Env:
-    """The environment, with observations flattened into vectors."""
+def make_env(name: str, data: Dataset | DataRecord | None = None) -> Env:
+    """The environment, with observations flattened into vectors. If `data` came from it, it is made as it was then."""
+    arguments = {}
+    if data is not None and data.env == name:
+        arguments = data.env_arguments | {"max_episode_steps": data.env_steps}
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # Older versions are the ones that old data came from.
             if "mujoco" in str(gymnasium.registry[name].entry_point if name in gymnasium.registry else ""):
                 _quieten_mujoco()
-            env = gymnasium.make(name, disable_env_checker=True)
-    except (gymnasium.error.Error, ImportError) as error:
+            env = gymnasium.make(name, **arguments | {"disable_env_checker": True})
+    except (gymnasium.error.Error, ImportError, TypeError) as error:
         raise InputError(f"The environment {name!r} cannot be made: {error}") from error
     if not isinstance(env.action_space, spaces.Box | spaces.Discrete):
         raise InputError(
@@ -81,7 +85,7 @@ def check_fits(name: str, env: Env, schema: Schema) -> None:
 
 def schema_in(name: str, data: Dataset) -> Schema:
     """The data's schema with the environment's action bounds, unless the user gave some or it has none."""
-    with closing(make_env(name)) as env:
+    with closing(make_env(name, data)) as env:
         check_fits(name, env, data.schema)
         space = env.action_space
     if isinstance(space, spaces.Box) and space.is_bounded() and not data.bounds_given:
@@ -96,11 +100,12 @@ def simulate(
     seed: int = 0,
     discounts: Array | float = 1.0,
     new_reward: NewReward | None = None,
+    data: Dataset | DataRecord | None = None,
 ) -> Outcome:
     """Every member plays the same starting states, side by side, with one policy call per step for all of them."""
     schema, shape = policies.schema, (len(policies), episodes)
     with ExitStack() as stack:
-        playing = {key: stack.enter_context(make_env(name)) for key in np.ndindex(shape)}
+        playing = {key: stack.enter_context(make_env(name, data)) for key in np.ndindex(shape)}
         space = playing[0, 0].action_space
         check_fits(name, playing[0, 0], schema)
         observations = np.zeros((*shape, len(schema.observations)))

@@ -31,4 +31,5 @@ class Run:
 
 def parts_for(run: object, using: Using) -> Using:
     """The parts that are offered for opening this run."""
+    using = using if isinstance(using, list | tuple) else [using]
     return [*using, *run.using] if isinstance(run, Run) else using

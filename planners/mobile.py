@@ -33,6 +33,9 @@ class MOBILEConfig(SACConfig):
 class Floor(Pessimism):
     """Rollouts bring only the value of failing. The penalty follows the critics, so each update works it out anew."""
 
+    def ignored(self) -> set[str]:
+        return {"uncertainty"}
+
     def constants(self, stakes: Stakes) -> dict[str, float]:
         return {"floor": stakes.rewards.failure_value(stakes.discount)}
 

@@ -56,6 +56,7 @@ def traced(errors: Tensor, carried: Tensor) -> Tensor:
 
 class PolicyGradient(PolicyLearner[A2CConfig]):
     Batch = Segment
+    ignores = ("critics", "target_rate")
 
     def __init__(self, config: A2CConfig, space: Space) -> None:
         super().__init__(config, space)

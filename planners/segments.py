@@ -45,6 +45,9 @@ class Segments(Rows):
     def model_based(self) -> bool:
         return self.real_share < 1
 
+    def ignored(self) -> set[str]:
+        return set() if self.model_based else {"horizon"}
+
     def held(self, config: Any) -> int:
         return int(BLOCK * config.batch_size)
 

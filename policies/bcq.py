@@ -51,6 +51,7 @@ class PerturbedActor(BestCandidate):
 
 class BCQ(PolicyLearner[BCQConfig]):
     policy: PerturbedActor
+    ignores = ("threshold",)
 
     def __init__(self, config: BCQConfig, space: Space) -> None:
         super().__init__(config, space)
@@ -94,6 +95,7 @@ class ConstrainedActor(GreedyActor):
 
 class DiscreteBCQ(DQN[BCQConfig]):
     policy: ConstrainedActor
+    ignores = ("candidates", "critics", "lowest_share", "perturbation", "samples", "vae_width")
 
     def __init__(self, config: BCQConfig, space: Space) -> None:
         super().__init__(config, space)

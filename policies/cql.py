@@ -56,6 +56,11 @@ class CQL(SAC[CQLConfig]):
 class DiscreteCQL(DQN[CQLConfig]):
     """With few actions, the soft maximum is exact."""
 
+    ignores = (
+        "actor_rate", "actor_anneal", "cloning", "critics", "entropy_backup", "samples",
+        "temperature", "temperature_rate",
+    )  # fmt: skip
+
     def fit_critics(self, q: Tensor, batch: Transitions, target: Tensor) -> Tensor:
         gap = conservative_gap(q, 0.0, chosen(q, batch.actions), self.settings.softness)
         return super().fit_critics(q, batch, target) + self.settings.conservatism[..., None] * gap
