@@ -21,7 +21,6 @@ FLOAT = 4
 FLOATS_PER_WEIGHT = 13
 # A block of rows or noise is drawn, stacked and, on a GPU, copied into its graph.
 COPIES_OF_A_BLOCK = 3
-REHEARSED_ROWS = 8
 _ADVICE = "Use smaller networks or batches, or train fewer members at a time with --share."
 
 
@@ -90,14 +89,10 @@ def check_training(
     batch, free = learner.config.batch_size, runtime.free_memory()
     working = FLOAT * COPIES_OF_A_BLOCK * BLOCK * batch * width
     if updates_alone and shared + each + working <= free:
-        rows = min(batch, REHEARSED_ROWS)
-
-        def check_one(so_far: int) -> None:
-            check_fits(1, each + so_far * batch // rows, shared, free, runtime)
-
         with torch.random.fork_rng(devices=[]), explained():
-            rehearsal = Rehearsal(TrainingStep(make()), torch.zeros(1, rows, width), BLOCK, check_one)
-        working = rehearsal.working_bytes * batch // rows
+            step, rows = TrainingStep(make().to(runtime.device)), torch.zeros(1, batch, width, device=runtime.device)
+            rehearsal = Rehearsal(step, rows, BLOCK, lambda so_far: check_fits(1, each + so_far, shared, free, runtime))
+        working = rehearsal.working_bytes
     check_fits(members, each + working, shared, free, runtime)
 
 

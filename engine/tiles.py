@@ -23,9 +23,14 @@ def covering(size: int, most: int = 256) -> int:
     return min(most, max(16, int(triton.next_power_of_2(size))))
 
 
-def by_rows(rows: int, dot: str, backward: bool) -> Options:
+def roomy(device: torch.device) -> bool:
+    """Cards for data centres have 164 kB of shared memory or more, and others 99 kB."""
+    return device.type != "cuda" or torch.cuda.get_device_properties(device).shared_memory_per_block_optin > 160_000
+
+
+def by_rows(rows: int, dot: str, backward: bool, device: torch.device) -> Options:
     """For `rows` over all networks. Small blocks spread few rows over the chip. Large ones read each weight less."""
-    if dot == "tf32x3":
+    if dot == "tf32x3" or not (roomy(device) or (dot == "bfloat16" and rows > 4096)):
         return {"ROWS": 16, "SLICE": 32, "SWAP": False, "num_warps": 8, "num_stages": 2}
     if rows <= 4096:
         return {"ROWS": 16, "SLICE": 64, "SWAP": False, "num_warps": 8, "num_stages": 3}

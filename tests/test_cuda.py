@@ -21,7 +21,7 @@ REAL = torch.cuda.is_available()
 needs_a_real_one = pytest.mark.skipif(not REAL, reason="needs a CUDA GPU")
 # Between them: second derivatives, many heads, sampled actions, several losses, a trained model and a planner.
 ALWAYS_COMPILED = [("edac", False), ("rem", True), ("cql", False), ("bcq", False), ("rambo", False), ("mppi", False)]
-SMALL = {"rollout_rows": 40, "lanes": 20, "segment": 2, "horizon": 2, "candidates": 4, "vae_width": 16, "critics": 2}
+SMALL = {"rollout_rows": 40, "lanes": 20, "segment": 16, "horizon": 2, "candidates": 4, "vae_width": 16, "critics": 2}
 
 
 @pytest.fixture(autouse=True)
