@@ -25,7 +25,9 @@ if TYPE_CHECKING:
     from leadline.scripts.inspect import inspect as inspect
     from leadline.scripts.report import report as report
     from leadline.scripts.resume import resume as resume
+    from leadline.scripts.shadow import shadow as shadow
     from leadline.scripts.train import train as train
+    from leadline.scripts.tune import tune as tune
 
 _HOMES = {
     "Dataset": "data.dataset",
@@ -48,6 +50,8 @@ _HOMES = {
     "load_policy": "jobs.loading",
     "report": "scripts.report",
     "resume": "scripts.resume",
+    "shadow": "scripts.shadow",
+    "tune": "scripts.tune",
     "train": "scripts.train",
     "train_dynamics": "scripts.dynamics",
 }

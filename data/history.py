@@ -9,15 +9,16 @@ class History:
     """Builds the features of episodes as they unfold. Leading axes are independent episodes."""
 
     def __init__(self, schema: Schema) -> None:
-        self.schema, self.carried = schema, schema.carried
+        self.schema, self.carried = schema, np.array(schema.carried, int)
         self.last: Array | None = None
 
     def features(self, observations: Array, previous_actions: Array | None) -> Array:
-        """`previous_actions` are encoded, and ignored at the first call."""
+        """`previous_actions` are encoded. Any that are given at the first call are taken to have held until then."""
         if not self.schema.history:
             return observations
         if self.last is None or previous_actions is None:
-            padding = np.broadcast_to(self.schema.padding, (*observations.shape[:-1], len(self.schema.padding)))
+            held = self.schema.padding if previous_actions is None else previous_actions
+            padding = np.broadcast_to(held, (*observations.shape[:-1], len(self.schema.padding)))
             past = np.concatenate([observations, padding] * self.schema.history, -1)
         else:
             past = np.concatenate([self.last, previous_actions], -1)[..., self.carried]

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from leadline.console import say
+from leadline.data.conforming import conformed
 from leadline.data.dataset import Dataset
 from leadline.data.load import Source, load_dataset
+from leadline.data.schema import Schema
 from leadline.errors import InputError
 
 
@@ -30,11 +32,13 @@ class DataRecord:
     """1 before logs were repaired, when the hash also left out the log-probabilities."""
     env_arguments: dict[str, Any] = field(default_factory=dict)
     env_steps: int | None = None
+    schema: Schema | None = None
+    """With whatever the run added to the data as it was read."""
 
     @classmethod
     def of(cls, data: Dataset) -> Self:
         source = DataSource(data.source["path"], data.source["options"]) if data.source else None
-        return cls(source, data.fingerprint, len(data), data.env, 2, data.env_arguments, data.env_steps)
+        return cls(source, data.fingerprint, len(data), data.env, 2, data.env_arguments, data.env_steps, data.schema)
 
 
 def recorded_data(record: DataRecord, given: Source | None = None) -> Dataset:
@@ -52,6 +56,7 @@ def recorded_data(record: DataRecord, given: Source | None = None) -> Dataset:
                 data.schema = replace(data.schema, levels=())
                 return data
     data = load_dataset(where, **options)
+    data = conformed(data, record.schema) if record.schema else data
     if data.fingerprint == record.sha256:
         return data
     earlier = " If it is the same file, the run's version of Leadline misread it." * (record.reader == 1)

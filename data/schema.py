@@ -29,6 +29,10 @@ class Schema:
     """Empty, or for each action the only values that it can take: none for one that can take any."""
     max_move: tuple[float, ...] = ()
     """Empty, or for each action the most that it may change in a step."""
+    max_travel: tuple[float, ...] = ()
+    """Empty, or for each action the most that it should change in a step on average."""
+    limits: tuple[str, ...] = ()
+    """Formulas that are true where the plant is safe."""
 
     @property
     def discrete(self) -> bool:
@@ -49,6 +53,11 @@ class Schema:
         """Where each history feature of the next state is found in this state's features followed by its action."""
         now, features, actions = len(self.observations), len(self.features), len(self.encoded_actions)
         return [*range(now), *range(features, features + actions), *range(now, features)][: features - now]
+
+    @property
+    def previous_actions(self) -> slice:
+        """Where the last row's encoded action is among the features, given a history."""
+        return slice(2 * len(self.observations), 2 * len(self.observations) + len(self.encoded_actions))
 
     @property
     def context_features(self) -> list[int]:

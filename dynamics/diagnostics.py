@@ -41,7 +41,8 @@ def rank_correlation(first: Array, second: Array) -> float:
 
 def auroc(lower: Array, higher: Array) -> float:
     """The chance that a draw from `higher` is above one from `lower`."""
-    return float(np.nan_to_num(stats.mannwhitneyu(higher, lower).statistic / (len(lower) * len(higher)), nan=0.5))
+    ranks = stats.rankdata(np.r_[higher, lower])[: len(higher)]
+    return float(np.nan_to_num((ranks.mean() - (len(higher) + 1) / 2) / len(lower), nan=0.5))
 
 
 class Diagnosis:
@@ -140,6 +141,7 @@ class Diagnosis:
             "coverage": dict(zip(self.names, after.tolist(), strict=True)),
             "rank_correlation": {name: rank_correlation(each, self.errors) for name, each in self.logged.items()},
             "auroc": {name: auroc(each, self.random[name]) for name, each in self.logged.items()},
+            "error_by_step": self.horizon.model.tolist(),
             "steps_checked": len(self.horizon.model),
             "steps_better_than_no_change": int(beaten[0]) if len(beaten) else len(self.horizon.model),
         }

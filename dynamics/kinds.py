@@ -7,16 +7,18 @@ from torch import nn
 
 from leadline.data.dataset import Dataset
 from leadline.dynamics.gaussian.ensemble import Ensemble
+from leadline.dynamics.plant.plant import Plant
+from leadline.dynamics.plant.roles import is_plant
 from leadline.dynamics.trained import FILE, Dynamics
 from leadline.engine.storage import load_tensors
 from leadline.errors import InputError
 from leadline.parts import Using, chosen, name_of, needed
 
-KINDS: dict[str, type[Dynamics]] = {name_of(kind): kind for kind in [Ensemble]}
+KINDS: dict[str, type[Dynamics]] = {name_of(kind): kind for kind in (Ensemble, Plant)}
 
 
 def default_kind(data: Dataset) -> type[Dynamics]:
-    return Ensemble
+    return Plant if is_plant(data) else Ensemble
 
 
 def choose_kind(model: Any) -> type[Dynamics]:

@@ -1,6 +1,6 @@
 """The one step through a learned model, which training, planning, judging and `predict` all share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from leadline.data.dataset import Dataset
 from leadline.data.scaling import Affine, Scaling
+from leadline.dynamics.formulas import StepFormula
 from leadline.dynamics.uncertainty import Measure, Prediction, measure_of
 from leadline.engine.noise import Noise
 from leadline.engine.transitions import Transitions
@@ -29,6 +30,11 @@ class Step(Transitions):
     halted: Tensor
     cut: Tensor
     """1 where the model cannot go on after this step. As with a time limit, that is no ending."""
+
+    @classmethod
+    def joined(cls, steps: Sequence["Step"]) -> "Step":
+        """Along the batch."""
+        return cls(**{name: torch.cat([getattr(step, name) for step in steps], 1) for name in vars(steps[0])})
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,8 @@ class Binding:
     """See `Dynamics`."""
     calibrated: bool = False
     """Draw outcomes with the spread that held-out rows showed."""
+    replayed: bool = True
+    """A model that can gives a rollout the very disturbances that were logged there, and not fresh ones."""
 
 
 class Advance(NamedTuple):
@@ -98,6 +106,8 @@ class Model(nn.Module):
         self.register_buffer("units", dynamics.units(binding.standardised).view(1, 1, 1, -1))
         for name, values in (("stretch", dynamics.stretch if binding.calibrated else 1), ("choices", schema.choices)):
             self.register_buffer(name, torch.tensor(values).float().reshape(1, 1, -1), persistent=False)
+        self.formulas = nn.ModuleDict({k: StepFormula(text, schema, scaling) for k, text in dynamics.formulas.items()})
+        self.worst_reward = dynamics.worst_reward
         self.to_inputs = Convert(inputs, dynamics.inputs)
         self.from_outputs = Convert(dynamics.outputs, scaling.outcomes(self.current))
         self.to_history = Convert(inputs[schema.carried], scaling.observations[self.current :])
@@ -144,12 +154,14 @@ class Model(nn.Module):
     def advance(self, state: Tensor, actions: Tensor, outcome: Tensor) -> Advance:
         """Where an outcome leads."""
         change, rewards = self.from_outputs(outcome).split([self.current, 1], -1)
-        now, past = state[..., : self.current], state[..., self.current :]
-        following = now + change
-        if self.features > self.current:
-            history = torch.cat([now, actions, past], -1)[..., : past.shape[-1]]
-            following = torch.cat([following, self.to_history(history)], -1)
+        following = torch.cat([state[..., : self.current] + change, self.history(state, actions)], -1)
         return Advance(following, rewards[..., 0], cut=torch.zeros_like(rewards[..., 0]))
+
+    def history(self, observations: Tensor, actions: Tensor) -> Tensor:
+        """The past rows among the features that follow these."""
+        now, past = observations[..., : self.current], observations[..., self.current : self.features]
+        shifted: Tensor = self.to_history(torch.cat([now, actions, past], -1)[..., : past.shape[-1]])
+        return shifted
 
     def transition(
         self, state: Tensor, actions: Tensor, prediction: Prediction, outcome: Tensor, members: Tensor | None = None
@@ -159,8 +171,13 @@ class Model(nn.Module):
         seen, zeros = (self.observe(state), actions, self.observe(following)), torch.zeros_like(rewards)
         if self.known.reward is not None:
             rewards = self.from_user_rewards(self.computed(self.known.reward, *seen)[..., None])[..., 0]
+        elif "reward" in self.formulas:
+            exact = self.formulas["reward"](*seen).float().nan_to_num(*[self.worst_reward] * 3)
+            rewards = self.from_user_rewards(exact[..., None])[..., 0]
         if self.known.ending is not None:
             terminals = self.computed(self.known.ending, *seen)
+        elif "terminal" in self.formulas:
+            terminals = (self.formulas["terminal"](*seen) != 0).float()
         elif self.episodes_end and prediction.ending is not None:
             terminals = self.of_members(torch.sigmoid(prediction.ending)[..., None], members)[..., 0]
         else:

@@ -16,6 +16,7 @@ from leadline.data.inputs import checked_actions, checked_rows
 from leadline.data.scaling import Affine, Scaling
 from leadline.data.schema import Array, Schema
 from leadline.dynamics.fitting import MOST_CHECKED, Fitting
+from leadline.dynamics.formulas import computable
 from leadline.dynamics.model import Binding, Model
 from leadline.dynamics.uncertainty import MEASURES, Measure, Prediction, measure_of
 from leadline.engine.config import Config
@@ -47,6 +48,15 @@ class Forecast(NamedTuple):
     """The standard deviation of each observation's prediction, then of the reward's, calibrated on held-out rows."""
 
 
+@dataclass(frozen=True)
+class Check:
+    """A test that a wrong model can fail."""
+
+    name: str
+    passed: bool
+    finding: str
+
+
 @dataclass(kw_only=True)
 class Dynamics:
     """A kind of model defines `fit` and `bind`. Any fields that it adds are saved and loaded with these.
@@ -59,6 +69,8 @@ class Dynamics:
     """Its settings."""
     mappable: ClassVar[bool] = True
     """Whether observations alone say enough of a state for maps of its uncertainty to mean something."""
+    replays: ClassVar[bool] = False
+    """Whether it can replay the logs' own disturbances, so that a policy can be compared with them in pairs."""
 
     schema: Schema
     weights: dict[str, Tensor]
@@ -76,6 +88,11 @@ class Dynamics:
     """What `calibrate` and `recalibrate` found."""
     trained_on: str = ""
     """The fingerprint of the dataset whose rows were held out."""
+    formulas: dict[str, str] = field(default_factory=dict)
+    """For the `reward` and the `terminal`, where they are computed and not learned."""
+    worst_reward: float = 0.0
+    """Stands in where the formula has no value."""
+    checks: list[Check] = field(default_factory=list)
 
     @classmethod
     def plan(cls, config: Any, data: Dataset) -> tuple[Any, int]:
@@ -172,14 +189,22 @@ class Dynamics:
 
     @torch.no_grad()
     def predict(self, observations: ArrayLike, actions: ArrayLike, measure: str | Measure = "total") -> Forecast:
-        """What follows each observation and action, given as one row or as many."""
+        """What follows each observation and action, given as one row or as many.
+
+        Where a row comes without its history, it is taken to have held, with its action, for as long as that reaches.
+        """
+        if self.schema.history and np.shape(observations)[-1:] == (seen := len(self.schema.observations),):
+            bare = checked_rows("observations", observations, seen)
+            taken = checked_actions(actions, self.schema, bare.size // seen).reshape(*bare.shape[:-1], -1)
+            found = self.predict(np.concatenate([bare, *[bare, taken] * self.schema.history], -1), actions, measure)
+            return found._replace(next_observations=found.next_observations[..., :seen])
         observations = checked_rows("observations", observations, len(self.schema.features))
         rows, now = np.atleast_2d(observations), slice(len(self.schema.observations))
         actions = checked_actions(actions, self.schema, len(rows))
         model, prediction = self.bind(Binding(self.scaling)), self.run(rows, actions)
-        seen, taken = self._scaled(rows, actions)
-        state = model.start(seen, None, None)
-        step, _ = model.transition(state, taken, prediction, model.sample(state, prediction, None, None))
+        features, scaled = self._scaled(rows, actions)
+        state = model.start(features, None, None)
+        step, _ = model.transition(state, scaled, prediction, model.sample(state, prediction, None, None))
 
         # Added in float64, so that a small change to a large value is not lost.
         change = (step.next_observations - step.observations)[0, :, now].numpy() * self.inputs.scale[now]
@@ -217,7 +242,10 @@ class Dynamics:
         rewards, states = Affine.of(data.rewards[:, None]), data.observation_scale
         same_states = np.array_equal(states.shift, self.inputs.shift[: len(states.shift)])
         allowed = max(3 * expected, 0.3 * rewards.scale[0], 1e-6 * abs(rewards.shift[0]))
-        if error > allowed or (same_states and not np.isclose(rewards.scale[0], self.spread[-1], atol=0)):
+        differs = error > allowed or (same_states and not np.isclose(rewards.scale[0], self.spread[-1], atol=0))
+        if "reward" in self.formulas:
+            differs = "reward" not in computable(data, self.formulas)
+        if differs:
             raise InputError(
                 "The ensemble does not predict this dataset's rewards, so it was trained on other data or another "
                 "--reward. Leave out --dynamics to train one that does."

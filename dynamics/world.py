@@ -50,9 +50,12 @@ class World:
         measure: str | Measure = "total",
         pessimism: Callable[[Step], Step] | None = None,
         known: Known | None = None,
+        replayed: bool = False,
     ) -> None:
         self.data, self.scaling, self.pessimism = data, dynamics.scaling, pessimism
-        self.model = dynamics.bind(Binding(self.scaling, data, measure, known or Known(), calibrated=True))
+        self.model = dynamics.bind(
+            Binding(self.scaling, data, measure, known or Known(), calibrated=True, replayed=replayed)
+        )
         self.typical, self.threshold = float(dynamics.reference(measure, True).mean()), dynamics.threshold(measure)
 
     @torch.inference_mode()

@@ -3,34 +3,21 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from leadline.data.schema import Array
-from leadline.dynamics.gaussian.likelihood import EnsembleConfig
 from leadline.dynamics.trained import Dynamics
 from leadline.dynamics.world import World
-from leadline.engine.noise import derive_seed
 from leadline.evaluation.logs import Episodes
-from leadline.evaluation.statistics import Interval, around
+from leadline.evaluation.playing import Compared, Conduct, Played, play
+from leadline.evaluation.statistics import Interval, around, difference, weighted_mean
 from leadline.evaluation.targets import TargetPolicy
 
-JUDGE = EnsembleConfig(members=5, elites=5, figures=False)
 # Each member plays about this many steps for a policy. As many as in all of them together are played in their mean.
 STEPS, MOST_ROLLOUTS, PLANNER_SHARE = 8_000, 200, 0.1
 # One unknown step spoils a whole episode here, so the threshold is this much higher than MOReL's.
 LENIENCE = 2
-# A rollout is dropped once the chance that its episode has lasted so long is below this.
-NEGLIGIBLE = 1e-4
-
-
-class Imagined(NamedTuple):
-    plain: Interval
-    pessimistic: Interval
-    """An unknown step is followed by the worst that the logs show, and at the top of the interval by the best."""
-    known: float
-    """The share of rollouts that never met an unknown step."""
 
 
 @dataclass(frozen=True)
@@ -51,24 +38,31 @@ class Bounds:
         )
 
 
-def judge_seed(seed: int) -> int:
-    """Unlike any seed that a user would give a training run, so the judge has other weights and another holdout."""
-    return derive_seed(seed, "judge") % 2**31
-
-
 def imagine(
     targets: Sequence[TargetPolicy], episodes: Episodes, judge: Dynamics, effort: float = 1, seed: int = 0
-) -> list[Imagined]:
+) -> list[Played]:
     """The estimate is from the members' mean, and its error is how far single members differ about it."""
     rollouts = effort * np.clip(STEPS / episodes.horizon, 8, MOST_ROLLOUTS)
     counts = [judge.elites * math.ceil(rollouts * (PLANNER_SHARE if target.plans else 1)) for target in targets]
     members = [np.r_[np.arange(count) % judge.elites, np.full(count, judge.elites)] for count in counts]
     played = _play(targets, episodes, World(judge, episodes.data), members, seed)
+    logged = Conduct(episodes.data.schema).of_logs(episodes.data, episodes.rows).T
+    logs = [weighted_mean(episodes.totals(each) / episodes.lengths, episodes.weights) for each in logged]
     found = []
-    for own, (plain, worst, best, known) in zip(members, played, strict=True):
-        low, high = (interval(returns, own) for returns in (worst, best))
-        pessimistic = Interval(low.value, low.low, max(low.high, high.high))
-        found.append(Imagined(interval(plain, own), pessimistic, float(known[own == judge.elites].mean())))
+    for own, (plain, worst, best, known, *conduct) in zip(members, played, strict=True):
+        low, high, returns = (interval(each, own) for each in (worst, best, plain))
+        means = [interval(each, own) for each in conduct[: len(logs)]]
+        found.append(
+            Played(
+                Compared(returns, difference(returns, episodes.logged)),
+                pessimistic=Interval(low.value, low.low, max(low.high, high.high)),
+                known=float(known[own == judge.elites].mean()),
+                conduct=[Compared(mean, difference(mean, log)) for mean, log in zip(means, logs, strict=True)],
+                largest_moves=np.array(
+                    [each.max() for each in conduct[len(logs) + len(episodes.data.schema.limits) :]]
+                ),
+            )
+        )
     return found
 
 
@@ -81,37 +75,37 @@ def interval(returns: Array, members: Array) -> Interval:
 def _play(
     targets: Sequence[TargetPolicy], episodes: Episodes, world: World, members: list[Array], seed: int
 ) -> list[Array]:
-    """For each target, each rollout's plain, worst and best return, and whether it stayed known.
+    """For each target, each rollout's plain, worst and best return, whether it stayed known, and its conduct.
 
-    An ending is not drawn: what follows is weighted by the chance that there was none.
+    That is the mean of each figure, and then the largest.
     """
     data, bounds, rng = episodes.data, Bounds.of(episodes), np.random.default_rng(seed)
     # The nth rollout of every policy in every member has the same start, so that they differ for no other reason.
     starts = rng.choice(episodes.starts, max(map(len, members)))
     turns = [np.r_[np.arange(len(own) // 2) // own.max(), np.arange(len(own) // 2)] for own in members]
-    cuts, elites = np.cumsum(list(map(len, members)))[:-1], np.concatenate(members)
-    rows = starts[np.concatenate(turns)]
-    states, observations = world.start(rows, rng, elites), data.observations[rows].astype(float)
-    acts, discounts = [target.episode(rng) for target in targets], episodes.discount ** np.arange(episodes.horizon)
+    moments = play(targets, world, [starts[own] for own in turns], members, episodes.horizon, rng)
+    discounts, conduct, lanes = (
+        episodes.discount ** np.arange(episodes.horizon),
+        Conduct(data.schema),
+        sum(map(len, turns)),
+    )
     # Far from the data a model can promise anything.
     lowest, highest = np.array([data.rewards.min(), data.rewards.max()]) + np.array([-1, 1]) * np.ptp(data.rewards)
 
-    returns, alive, known = np.zeros((3, len(elites))), np.ones(len(elites)), np.ones(len(elites), bool)
-    for discount, left in zip(discounts, np.cumsum(discounts[::-1])[::-1], strict=True):
-        if not (live := alive > NEGLIGIBLE).any():
-            break
-        parts = zip(acts, np.split(observations, cuts), np.split(live, cuts), strict=True)
-        actions = np.concatenate([act(seen, own) for act, seen, own in parts if own.any()])
-        step = world.step(states[live], actions, rng, elites[live])
+    returns, known, steps = np.zeros((3, lanes)), np.ones(lanes, bool), np.zeros(lanes)
+    sums, largest = np.zeros((2, conduct.width, lanes))
+    for discount, left, moment in zip(discounts, np.cumsum(discounts[::-1])[::-1], moments, strict=False):
+        live, alive, step = moment.live, moment.alive, moment.step
         rewards = discount * np.nan_to_num(step.rewards).clip(lowest, highest)
         stopped = step.lost | (step.cut & (left > discount))  # A cut matters only if there is more to play.
         unknown = known[live] & (
-            stopped | ~(step.uncertainty <= LENIENCE * world.threshold) | episodes.untried(actions)
+            stopped | ~(step.uncertainty <= LENIENCE * world.threshold) | episodes.untried(moment.actions)
         )
         known[live] &= ~unknown
         rest = (bounds.rates * left + bounds.endings * discount)[:, None]
-        returns[0, live] += alive[live] * rewards
-        returns[1:, live] += alive[live] * (known[live] * rewards + unknown * rest)
-        alive[live] *= np.where(stopped, 0, 1 - step.terminals)
-        states[live], observations[live] = step.states, step.next_observations
-    return np.split(np.vstack([returns, known]), cuts, axis=1)
+        returns[0, live] += alive * rewards
+        returns[1:, live] += alive * (known[live] * rewards + unknown * rest)
+        figures = conduct.of_moment(moment).T
+        steps[live], sums[:, live] = steps[live] + alive, sums[:, live] + alive * figures
+        largest[:, live] = np.maximum(largest[:, live], figures)
+    return np.split(np.vstack([returns, known, sums / steps, largest]), np.cumsum(list(map(len, turns)))[:-1], axis=1)

@@ -1,6 +1,6 @@
 """Choose among candidates without a simulator: drop the hopeless early, and pick one at the end."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from leadline.console import figure, say
+from leadline.data.schema import Schema
 from leadline.dynamics.trained import Dynamics
 from leadline.engine.board import Board
 from leadline.engine.loop import Monitor
@@ -21,6 +22,8 @@ from leadline.policies.policy import Policies
 from leadline.policies.support import Support
 
 CULL_AFTER, CULL_EFFORT = 0.4, 0.5
+# Training aims below the most travel allowed, and a pick may come out this many times as far as that.
+OVERRUN = 1.15
 
 
 class Cull(Monitor):
@@ -46,21 +49,39 @@ class Cull(Monitor):
         # A slow starter can still win, so one is hopeless only if even its best case is also no better than the logs.
         bar = min(max(each.pessimistic.low for each in found), self.episodes.logged.value)
         for member, each in zip(running, found, strict=True):
-            if each.plain.high < bar and each.pessimistic.low < bar:
+            if each.returns.own.high < bar and each.pessimistic.low < bar:
                 trainer.status[member] = Status.DROPPED
                 say(f"Member {member} is dropped at update {trainer.step}: it is behind both the logs and another.")
         self.done.fill_(True)
 
 
-def pick(members: Sequence[Mapping[str, Any]], clone: int) -> tuple[int, str]:
-    """The position of the pick, and a sentence that says why. The highest estimate is often a fluke, so the bottom
-    of the interval decides.
+def pick(judged: Mapping[str, Any], schema: Schema, stand_in: int | None) -> tuple[int | None, str]:
+    """The position of the pick, and sentences that say why. With no `stand_in`, there may be no pick.
+
+    The highest estimate is often a fluke, so the bottom of the interval decides.
     """
+    members, logs = judged["members"], judged["logs"]
     better = [index for index, each in enumerate(members) if each["verdict"] == "better" and not each["diverged"]]
-    if not better:
-        return clone, "No candidate is credibly better than the logs, so the pick is the clone of the logging policy."
-    best = better[int(np.argmax([members[index]["interval"][0] for index in better]))]
-    return best, (
-        f"The pick is {label_of(members[best])}, with an estimated return of {figure(members[best]['estimate'])}. "
-        f"{len(better)} of the {len(members)} candidates are credibly better than the logs."
-    )
+    if fit := [index for index in better if _behaves(members[index], logs, schema)]:
+        best = max(fit, key=lambda index: members[index]["gain"]["interval"][0] or -np.inf)
+        return best, (
+            f"The pick is {label_of(members[best])}, with an estimated return of {figure(members[best]['estimate'])}. "
+            f"{len(better)} of the {len(members)} candidates {'is' if len(better) == 1 else 'are'} credibly better "
+            "than the logs."
+        )
+    why = "No candidate is credibly better than the logs."
+    if better:
+        why = "Those candidates that earn more than the logs break a limit more often, or move an actuator too much."
+    elif failed := [check for check in judged["checks"] if not check["passed"]]:
+        why = f"These logs cannot show that any candidate is better. {failed[0]['finding']}"
+    if stand_in is not None:
+        why += " If a policy is needed all the same, the pick is the clone of the logging policy."
+    return stand_in, f"Keep what is running. {why}"
+
+
+def _behaves(member: Mapping[str, Any], logs: Mapping[str, Any], schema: Schema) -> bool:
+    """It is expected to break no limit more often than the logs did, and to keep about within its travel."""
+    limits = zip(member["limits"], logs["limits"], strict=True)
+    travels = zip(member["moves"], schema.max_travel, strict=False)
+    is_safe = all(own["estimate"] <= logged["estimate"] for own, logged in limits)
+    return is_safe and all(own["mean"] <= OVERRUN * most + 1e-12 for own, most in travels)

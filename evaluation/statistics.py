@@ -19,6 +19,13 @@ class Interval(NamedTuple):
     high: float
 
 
+def difference(first: Interval, second: Interval) -> Interval:
+    """Their errors add as independent ones do."""
+    gap = first.value - second.value
+    below = np.hypot(first.value - first.low, second.high - second.value)
+    return Interval(gap, float(gap - below), float(gap + np.hypot(first.high - first.value, second.value - second.low)))
+
+
 def interquartile_mean(values: Array, axis: int = -1) -> Array:
     """The mean of the middle half (Agarwal et al. 2021, arXiv 2108.13264)."""
     return np.asarray(stats.trim_mean(values, 0.25, axis))

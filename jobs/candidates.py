@@ -3,26 +3,34 @@
 import numpy as np
 
 from leadline.data.dataset import Dataset
+from leadline.dynamics.plant.roles import is_plant
 from leadline.engine.loop import whole_blocks
 from leadline.engine.record import Candidate
+from leadline.jobs.methods import built_in
 
-CLONE = "bc"
-# The relative time that each part needs, in the order in which they run.
-EFFORT = {"dynamics": 7, "judge": 5, CLONE: 2, "iql": 4, "cql": 4, "morel": 7, "mopo": 20, "verdicts": 3}
+# The relative time that each part needs.
+EFFORT = {
+    "dynamics": 7, "judge": 5, "bc": 2, "clone": 2, "pid": 3, "gradient": 24, "iql": 4, "cql": 4, "morel": 7,
+    "mopo": 20, "verdicts": 3,
+}  # fmt: skip
+# In a plant's model SAC is rarely the pick, so it gets fewer updates.
+MOST_STEPS, MOST_IN_A_PLANT = 20_000, 6_000
 
 
 def candidates_for(data: Dataset, steps: int | None) -> dict[str, Candidate]:
-    """Each method's settings and sweep: the clone, a model-free baseline, and both forms of pessimism."""
+    """Each method's settings and sweep, in the order in which they train. The first copies the logs."""
+    usual = steps or whole_blocks(np.clip(2 * len(data), 4_000, MOST_STEPS))
+    if is_plant(data) and not data.schema.discrete:
+        own = [name for name in ("clone", "pid", "gradient") if built_in(name).history <= data.schema.history]
+        most = {name: built_in(name).config.steps for name in own} | dict.fromkeys(("morel", "mopo"), MOST_IN_A_PLANT)
+        return {name: Candidate({"steps": min(count, usual)}, {}) for name, count in most.items()}
     baseline = {"cql": {"conservatism": [0.1, 0.5]}} if data.schema.discrete else {"iql": {"expectile": [0.7, 0.9]}}
     sweeps: dict[str, dict[str, list[float]]] = {
-        CLONE: {},
         **baseline,
         "morel": {"discount": [0.99, 0.997]},
         "mopo": {"penalty": [0.5, 1, 2], "cloning": [0.02, 0.06]},
     }
-    steps = steps or whole_blocks(np.clip(2 * len(data), 4_000, 20_000))
-    # The clone is what is picked when in doubt, so it keeps its full size.
-    return {
-        method: Candidate({"steps": steps} | ({} if method == CLONE else {"width": 128}), sweep)
-        for method, sweep in sweeps.items()
+    # The clone stands in when nothing is better, so it keeps its full size.
+    return {"bc": Candidate({"steps": usual}, {})} | {
+        method: Candidate({"steps": usual, "width": 128}, sweep) for method, sweep in sweeps.items()
     }

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -9,8 +10,9 @@ from typing import Any
 from leadline.console import say
 from leadline.data import tasks
 from leadline.data.dataset import Dataset
-from leadline.dynamics.gaussian.ensemble import Ensemble
-from leadline.dynamics.gaussian.likelihood import EnsembleConfig
+from leadline.dynamics.plant.plant import Plant
+from leadline.dynamics.trained import Dynamics
+from leadline.engine.board import Board
 from leadline.engine.loop import Monitor
 from leadline.engine.options import Compile
 from leadline.engine.pace import Pace
@@ -19,17 +21,19 @@ from leadline.engine.record import AutoRecord, Record
 from leadline.engine.run_folder import RunFolder
 from leadline.engine.runtime import Runtime
 from leadline.engine.trainer import Trainer
-from leadline.evaluation.imagined import JUDGE, judge_seed
 from leadline.evaluation.judging import judge_policies
+from leadline.evaluation.labels import label_of, shown_member
 from leadline.evaluation.logs import Episodes
 from leadline.evaluation.selection import Cull, pick
 from leadline.evaluation.simulator import simulate
 from leadline.evaluation.targets import TargetPolicy
-from leadline.jobs.candidates import CLONE, EFFORT
+from leadline.jobs.candidates import EFFORT
+from leadline.jobs.evidence import plant_figures
 from leadline.jobs.execute import finish
+from leadline.jobs.judges import model_record
 from leadline.jobs.loading import load_dynamics, load_policies
 from leadline.jobs.methods import built_in
-from leadline.jobs.prepare import dynamics_record, policy_record, runtime_for
+from leadline.jobs.prepare import policy_record, runtime_for
 from leadline.jobs.results import Run
 from leadline.jobs.shares import totals
 from leadline.reports.writing import write_report
@@ -55,6 +59,10 @@ class Contest:
     def episodes(self) -> Episodes:
         return Episodes.of(self.data, self.record.horizon)
 
+    @cached_property
+    def judge(self) -> Dynamics:
+        return load_dynamics(self.part("judge").path)
+
     def part(self, name: str) -> RunFolder:
         return RunFolder(self.folder.path / name)
 
@@ -77,13 +85,12 @@ class Contest:
             entry = record.candidates[name]
             population = plan(built_in(name).changed(entry.settings), record.seed, 1, entry.sweep)
             return policy_record(population, data, runtime_for(population, device, compile=compile))
-        config, seed = (JUDGE, judge_seed(record.seed)) if name == "judge" else (EnsembleConfig(), record.seed)
-        return dynamics_record(Ensemble, config.changed({"steps": record.steps}), data, seed, device, compile=compile)
+        return model_record(data, name == "judge", record.seed, device, record.steps, compile)
 
     def _watchers(self, name: str, deadline: float, trainer: Trainer) -> Sequence[Monitor]:
-        if name in ("dynamics", "judge") or len(trainer.seeds) == 1:
+        if name in ("dynamics", "judge") or len(trainer.seeds) == 1 or self.judge.replays:
             return [Pace(trainer, deadline)]
-        return [Cull(trainer, self.episodes, load_dynamics(self.part("judge").path)), Pace(trainer, deadline)]
+        return [Cull(trainer, self.episodes, self.judge), Pace(trainer, deadline)]
 
     def decide(self) -> dict[str, Any]:
         record, data = self.record, self.data
@@ -91,9 +98,15 @@ class Contest:
         groups = [load_policies(self.part(method).path).policies for method in record.candidates]
         say(f"Judging {len(summary['members'])} candidates from the logs.")
         targets = [TargetPolicy(group[member], data.schema) for group in groups for member in range(len(group))]
-        judged = judge_policies(targets, self.episodes, load_dynamics(self.part("judge").path))
+        judged = judge_policies(targets, self.episodes, self.judge)
         members = [own | found for own, found in zip(summary["members"], judged["members"], strict=True)]
-        selected, conclusion = pick(members, [member["method"] for member in members].index(CLONE))
+        # A plant has a controller that can stay. Elsewhere the logs' clone, which is the first, stands in for it.
+        selected, conclusion = pick(judged | {"members": members}, data.schema, None if self.judge.replays else 0)
+        if isinstance(self.judge, Plant):
+            shown = shown_member(members, selected)
+            with closing(Board(self.folder.path / "events", ["decision"], 0)) as board:
+                board.images(plant_figures(self.judge, self.episodes, targets[shown], label_of(members[shown])), 0)
+            judged["plant"] = self.judge.describe() | {"period": data.period}
 
         if (env := record.env) is not None:
             played = [simulate(group, env, EPISODES, new_reward=data.new_reward).returns.mean(1) for group in groups]

@@ -90,14 +90,14 @@ class Job:
 
         known = known_outcomes(record.reward_function, record.terminal_function, record.env, self.using)
         ends = record.terminal_function is not None or tasks.known_to_end(record.env)
-        runtime = self._runtime(record)
+        runtime = self._runtime(record, None if method.compiles else "cpu")
         setup = Setup(Population(method, record.members), data, record.schema, runtime, dynamics, known, ends)
         return train_policies(setup, record, folder, self.watchers)
 
     def _part(self, folder: RunFolder, record: Record) -> Callable[[Dataset], None]:
         return partial(finish, folder, record, device=self.device, watchers=self.watchers, using=self.using)
 
-    def _runtime(self, record: DynamicsRecord | PolicyRecord) -> Runtime:
-        runtime = record.runtime.on(self.device)
+    def _runtime(self, record: DynamicsRecord | PolicyRecord, device: str | None = None) -> Runtime:
+        runtime = record.runtime.on(device or self.device)
         say(f"Training {record.method} on {len(self.data):,} rows ({runtime}).")
         return runtime

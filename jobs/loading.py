@@ -63,23 +63,24 @@ class Loaded(NamedTuple):
         return self.saved.population.configs[member].present(self.policies[member], self.saved)
 
 
-def load_dynamics(run: RunPath, using: Using = ()) -> Dynamics:
-    """The model of a `dynamics` run, or of a model-based method's run."""
-    using = parts_for(run, using)
+def dynamics_folder(run: RunPath) -> Path:
     for folder in (Path(run), Path(run) / "dynamics"):
         if (folder / FILE).is_file():
-            return kinds.load(folder, using)
+            return folder
     if (part := RunFolder(Path(run))).started and part.record.model_based and (whole := part.whole):
-        return load_dynamics(whole, using)
+        return dynamics_folder(whole)
     raise InputError(f"{Path(run)} has no trained ensemble. Name a finished run of `dynamics` or a model-based method.")
 
 
-def reusable_dynamics(run: RunPath, data: Dataset, using: Using = ()) -> Dynamics:
-    """The same, refused unless it has learned this dataset's columns and reward."""
-    dynamics = load_dynamics(run, using)
+def load_dynamics(run: RunPath, using: Using = ()) -> Dynamics:
+    """The model of a `dynamics` run, or of a model-based method's run."""
+    return kinds.load(dynamics_folder(run), parts_for(run, using))
+
+
+def check_reusable(dynamics: Dynamics, data: Dataset) -> None:
+    """Refuse a model unless it has learned this dataset's columns and reward."""
     dynamics.check_fits(data.schema)
     dynamics.check_rewards(data)
-    return dynamics
 
 
 def policy_runs(run: RunPath) -> list[Path]:
@@ -128,7 +129,11 @@ def load_policy(run: RunPath, member: int | None = None, using: Using = ()) -> P
             raise InputError(f"{folder.path} has not picked a policy yet. Continue it with `leadline resume`.")
         summary = folder.read("summary.json")
         methods = [each["method"] for each in summary["members"]]
-        member = summary["selected"] if member is None else member
+        if (member := summary["selected"] if member is None else member) is None:
+            raise InputError(
+                f"{folder.path} found nothing credibly better than the logs, so keep what is running. To use one of "
+                f"its candidates anyway, name a member from 0 to {len(methods) - 1}."
+            )
         _check_member(run, member, len(methods))
         position = member - methods.index(methods[member])
         return load_policy(folder.path / methods[member], position, parts_for(run, using))

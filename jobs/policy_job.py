@@ -55,6 +55,7 @@ def train_policies(setup: Setup, record: PolicyRecord, folder: RunFolder, watche
                 "return": mean,
                 "score": tasks.normalised_score(mean, data.reference_for(env)),
             }
+            | saver.learner.findings(index)
         )
     summary = {"steps": trainer.step, "updates_per_second": trainer.updates_per_second, "env": env}
     return summary | {"runtime": str(trainer.runtime), "shared_ensemble": record.model_based, "members": members}
@@ -67,6 +68,7 @@ class PolicySaver(Monitor):
         assert isinstance(trainer.learner, PolicyLearner)
         self.setup, self.record, self.trainer, self.folder = setup, record, trainer, folder
         self.actor, self.support = trainer.learner.deployed(), Support.of(setup.data.observations)
+        self.learner = trainer.learner
         self.actor.run_on(setup.runtime)
 
     def snapshot(self) -> Policies:

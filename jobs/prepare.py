@@ -19,7 +19,7 @@ from leadline.engine import memory
 from leadline.engine.config import Config
 from leadline.engine.options import Compile, Precision
 from leadline.engine.population import Population, stack
-from leadline.engine.record import DynamicsRecord, PolicyRecord
+from leadline.engine.record import DynamicsRecord, PolicyRecord, Record
 from leadline.engine.runtime import Runtime, choose_runtime
 from leadline.errors import InputError
 from leadline.evaluation.simulator import schema_in
@@ -33,6 +33,11 @@ def split_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, An
     """Those that say how to read the data, and the settings."""
     reading = {name: value for name, value in options.items() if name in Reading.__annotations__}
     return reading, {name: value for name, value in options.items() if name not in reading}
+
+
+def reading_for(record: Record, data: object, options: dict[str, Any]) -> dict[str, Any]:
+    """Other files are read as a run's own were, except as the options say otherwise."""
+    return record.data.source.options | options if record.data.source and not isinstance(data, Dataset) else options
 
 
 def checked_data(source: str | Path | Dataset, reading: dict[str, Any]) -> Dataset:
@@ -79,7 +84,8 @@ def runtime_for(
     method = population.config
     if not method.compiles and compile in ("on", "triton"):
         raise InputError(f"{method.name} always runs eagerly, so leave out --compile.")
-    return choose_runtime(device, precision, compile, method.compiles * method.config.steps * len(population.members))
+    runtime = choose_runtime(device, precision, compile, method.config.steps * len(population.members))
+    return runtime if method.compiles else Runtime()
 
 
 def policy_record(
@@ -121,5 +127,5 @@ def check_fits_memory(method: Method, data: Dataset, schema: Schema, members: in
         runtime,
         logged_rows=len(data),
         held_rows=2 * method.source.held(method.config),
-        updates_alone=learner is not None and learner.attach is PolicyLearner.attach,
+        updates_alone=learner is not None and learner.attach is PolicyLearner.attach and method.compiles,
     )

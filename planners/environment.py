@@ -26,16 +26,17 @@ class LearnedVectorEnv(VectorEnv[Array, Array, Array]):
     """
 
     def __init__(
-        self, dynamics: Dynamics, data: Dataset, method: Method, num_envs: int, horizon: int, anywhere: bool
+        self, dynamics: Dynamics, data: Dataset, method: Method, num_envs: int, horizon: int, anywhere: bool, width: int
     ) -> None:
-        """Of `method`, only the pessimism and the discount are used."""
+        """Of `method`, only the pessimism and the discount are used. An agent sees the first `width` features."""
         schema, pessimism = data.schema, method.step_map(dynamics, RewardRange.of(data.rewards, data.terminals))
         self.world, self.schema = World(dynamics, data, pessimism.form.uncertainty, pessimism), schema
         self.discount, self.starts = method.discount, np.arange(len(data)) if anywhere else data.starts
         self.num_envs, self.horizon, self.metadata = num_envs, horizon, {"autoreset_mode": AutoresetMode.NEXT_STEP}
 
+        self.width = width
         self.dtype = np.float64 if data.observations.dtype == np.float64 else np.float32
-        self.single_observation_space = spaces.Box(-np.inf, np.inf, (len(schema.features),), self.dtype)
+        self.single_observation_space = spaces.Box(-np.inf, np.inf, (width,), self.dtype)
         if schema.discrete:
             self.single_action_space = spaces.Discrete(len(schema.choices))
         else:
@@ -48,7 +49,7 @@ class LearnedVectorEnv(VectorEnv[Array, Array, Array]):
         super().reset(seed=seed)
         self.states, self.observations = self._fresh(self.num_envs)
         self.ages, self.over = np.zeros(self.num_envs, int), np.zeros(self.num_envs, bool)
-        return self.observations.astype(self.dtype), {}
+        return self.observations[:, : self.width].astype(self.dtype), {}
 
     def _fresh(self, count: int) -> tuple[Array, Array]:
         rows = self.np_random.choice(self.starts, count)
@@ -77,7 +78,7 @@ class LearnedVectorEnv(VectorEnv[Array, Array, Array]):
         self.over = terminated | truncated
         info = {"uncertainty": step.uncertainty, "model_reward": step.rewards, "halted": step.halted}
         masks = {f"_{name}": going for name in info}
-        return self.observations.astype(self.dtype), rewards, terminated, truncated, info | masks
+        return self.observations[:, : self.width].astype(self.dtype), rewards, terminated, truncated, info | masks
 
 
 class LearnedEnv(gymnasium.Env[Array, Any]):

@@ -8,9 +8,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from leadline.dynamics.model import Model, ran_away
-from leadline.dynamics.pessimism import StepMap
+from leadline.dynamics.model import ran_away
 from leadline.dynamics.uncertainty import MEASURES
+from leadline.engine.actuators import Actuators
 from leadline.engine.board import Board
 from leadline.engine.config import Fraction, Length, Size
 from leadline.engine.noise import Noise, streams
@@ -21,12 +21,15 @@ from leadline.engine.sources import gather
 from leadline.engine.trainer import BLOCK
 from leadline.engine.transitions import Transitions, as_digits, from_digits
 from leadline.errors import InputError
+from leadline.planners.constraints import Constraints
 from leadline.policies.base import PolicyLearner
 from leadline.policies.method import Rows, Setup
 from leadline.policies.networks import Actor
 
 CPU_LANES, GPU_LANES = 1_000, 10_000
 PROBE_ROWS = 512
+# How fast a constraint's weight adapts, for each step of the lanes.
+ADAPTATION = 0.02
 # What MOPO's code changes from the published SAC, and its schedule of rollouts. Later methods took them over.
 MBPO_PAPER: dict[str, Any] = {
     "steps": 3_000_000, "width": 256, "actor_rate": 1e-4, "actor_anneal": 1, "temperature_rate": 1e-4,
@@ -83,10 +86,12 @@ class Lanes(nn.Module):
     states: Tensor
     steps_left: Tensor
 
-    def __init__(self, policy: Actor, model: Model, pessimism: StepMap, settings: Settings, width: int) -> None:
+    def __init__(self, policy: Actor, setup: Setup, settings: Settings, width: int) -> None:
         super().__init__()
-        self.policy, self.model, self.pessimism, self.settings = policy, model, pessimism, settings
-        self.register_buffer("states", torch.zeros(len(settings.horizon), width, model.width))
+        self.policy, self.model, self.pessimism, self.settings = policy, setup.model, setup.pessimism, settings
+        self.actuators = Actuators(setup.schema, setup.scaling)
+        self.constraints = Constraints(setup.data, setup.schema, setup.scaling, len(settings.horizon))
+        self.register_buffer("states", torch.zeros(len(settings.horizon), width, self.model.width))
         self.register_buffer("steps_left", torch.zeros(len(settings.horizon), width))
 
     def forward(self, starts: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
@@ -97,8 +102,14 @@ class Lanes(nn.Module):
         model, restart, logged = self.model, self.steps_left <= 0, starts[..., :-2]
         states = torch.where(restart[..., None], model.start(logged, from_digits(starts[..., -2:]), noise), self.states)
         actions, log_probs = self.policy.sample(model.observe(states), noise)
-        step, following = model.step(states, actions, noise)
+        step, following = model.step(states, self.actuators(actions, model.observe(states)), noise)
         step = self.pessimism(step)
+        if len(self.constraints):
+            used, costs = self.constraints(step)
+            step = replace(step, penalties=step.penalties + self.constraints.charge(costs))
+            self.constraints.adapt(used.mean(1), ADAPTATION)
+        # To the learner, whatever the actuators make of an action is part of the plant.
+        step = replace(step, actions=actions)
 
         ended = noise.uniform(starts.shape[1]) < step.terminals
         over = ended | (step.cut > 0) | ran_away(step.next_observations, logged)
@@ -116,13 +127,15 @@ class Imagination:
         self.width, self.device = width, self.logged.choices.device
         self.reward_unit = float(setup.scaling.rewards.scale[0])
         settings = setup.population.build(Settings)
-        self.lanes = Lanes(learner.policy, setup.model, setup.pessimism, settings, width).to(self.device)
+        self.lanes = Lanes(learner.policy, setup, settings, width).to(self.device)
         example = torch.zeros(len(self.seeds), width, self.space.observations + 2, device=self.device)
         self.scan = Scan(self.lanes, example, setup.runtime)
         self.latest = torch.zeros(len(self.seeds), 5, device=self.device)
 
     def state(self) -> dict[str, Tensor]:
         named = {"states": self.lanes.states, "steps_left": self.lanes.steps_left, "latest": self.latest}
+        if len(self.lanes.constraints):
+            named["weights"] = self.lanes.constraints.log_weights
         return {f"rollouts.{name}": tensor for name, tensor in named.items()}
 
     def run(self, round_number: int, steps: int, members: Sequence[int]) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
@@ -17,6 +17,9 @@ from leadline.engine.config import Config, Depth, Discount, Fraction, Size, Weig
 from leadline.engine.learner import Learner, Loss, TargetUpdate, Update
 from leadline.engine.spaces import ActionSpace, Space
 from leadline.policies.networks import Actor
+
+if TYPE_CHECKING:
+    from leadline.policies.method import Setup
 
 # The metric under which a critic reports what it thinks the policy's actions are worth.
 BELIEVED = "critic/policy_value"
@@ -103,6 +106,13 @@ class PolicyLearner(Learner[PolicyConfigT]):
 
     def attach(self, model: Model, pessimism: StepMap) -> None:
         """Offers the model itself to a model-based method's learner, once the population is stacked."""
+
+    def prepare(self, setup: "Setup") -> None:
+        """Called last before training, for a learner that starts from something solved or searched."""
+
+    def findings(self, member: int) -> dict[str, Any]:
+        """Entries of its own for a member's summary."""
+        return {}
 
     def deployed(self) -> Actor:
         """What gets saved and evaluated."""

@@ -67,7 +67,9 @@ class Method(Config):
     needs: type[Dynamics] = Dynamics
     """The kind of model that it works with."""
     compiles: bool = True
-    """Whether its update is short enough to compile."""
+    """Whether its update is short enough to compile or capture. If not, it runs eagerly on the CPU."""
+    history: int = 0
+    """The fewest past rows that its policy must see."""
 
     def __post_init__(self) -> None:
         names = [name for part in self.parts().values() for name in part.hints()]
@@ -133,6 +135,7 @@ class Method(Config):
         learner.narrowness.fill_(narrowness(setup.data, setup.scaling.actions))
         if setup.dynamics is not None:
             learner.attach(setup.model, setup.pessimism)
+        learner.prepare(setup)
         return Trainer(learner, self.source.build(setup, learner), population.seeds, self.config.steps, runtime)
 
     def restore(self, saved: "Saved") -> Actor:

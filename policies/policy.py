@@ -12,6 +12,8 @@ from leadline.data.history import History
 from leadline.data.inputs import checked_actions, checked_rows, shaped_rows
 from leadline.data.scaling import Scaling
 from leadline.data.schema import Array, Schema
+from leadline.dynamics.formulas import unscaled
+from leadline.engine.actuators import Actuators
 from leadline.engine.layers import set_products
 from leadline.engine.noise import FreshNoise
 from leadline.engine.population import tensors
@@ -39,6 +41,7 @@ class Policies:
         set_products(self.actor, torch.float32)
         self.schema, self.scaling, self.support = schema, scaling, support
         self._choices, (self._low, self._high) = np.array(schema.choices), _bounds(schema)
+        self.actuators, self._width = Actuators(schema, unscaled(schema), torch.float64), len(schema.features)
 
     def __len__(self) -> int:
         return max(map(len, self.actor.parameters()))
@@ -59,23 +62,23 @@ class Policies:
 
         def actions(observations: Array, live: Array | None = None) -> Array:
             with torch.inference_mode():
-                return self._decode(
-                    act(self._inputs(observations), None if live is None else torch.tensor(live)).numpy()
-                )
+                scaled = act(self._inputs(observations), None if live is None else torch.tensor(live))
+                return self._decode(scaled.numpy(), observations)
 
         return actions
 
     def _inputs(self, observations: Array) -> torch.Tensor:
         return torch.from_numpy(self.scaling.observations.apply(observations))
 
-    def _decode(self, scaled: Array) -> Array:
+    def _decode(self, scaled: Array, features: Array) -> Array:
         if not np.isfinite(scaled).all():
             raise InputError("An observation is too far from the data for the policy to compute an action.")
         if self.schema.discrete:
             return np.asarray(self._choices[scaled.argmax(-1)])
-        return np.asarray(
-            np.minimum(np.maximum(self.scaling.actions.invert(scaled), self._low), self._high), self._low.dtype
-        )
+        actions = np.minimum(np.maximum(self.scaling.actions.invert(scaled), self._low), self._high)
+        if self.actuators.needed:
+            actions = self.actuators.forward(torch.from_numpy(actions), torch.tensor(features)).numpy()
+        return np.asarray(actions, self._low.dtype)
 
 
 class Policy(Policies):
@@ -83,7 +86,7 @@ class Policy(Policies):
 
     def act(self, observations: ArrayLike) -> Array:
         """The action for one observation, as `env.step` takes it, or an action for each row of many."""
-        width = len(self.schema.features)
+        width = self._width
         if self.schema.history and np.shape(observations)[-1:] == (len(self.schema.observations),):
             raise InputError(
                 f"This policy also needs the last {self.schema.history} rows. Use `policy.controller()`, which keeps "
@@ -104,7 +107,8 @@ class Policy(Policies):
         inputs = self._inputs(rows.reshape(1, -1, rows.shape[-1]))
         with torch.inference_mode():
             scaled, log_probs = self.actor.sample(inputs, FreshNoise(rng))
-        actions, densities = self._decode(scaled.numpy())[0], log_probs.numpy()[0] - self.scaling.actions.log_volume
+        actions = self._decode(scaled.numpy(), rows.reshape(inputs.shape))[0]
+        densities = log_probs.numpy()[0] - self.scaling.actions.log_volume
         return (actions, densities) if rows.ndim == 2 else (actions[0], densities[0])
 
     def log_prob(self, observations: ArrayLike, actions: ArrayLike) -> Array:
@@ -129,20 +133,31 @@ class Controller:
         self.policy = policy
         self.reset()
 
-    def reset(self) -> Self:
-        """Call this between episodes."""
-        self.history, self.episode = History(self.policy.schema), self.policy.episode()
-        self.proposed: Array | None = None
+    def reset(self, observations: ArrayLike = (), actions: ArrayLike = ()) -> Self:
+        """Call this between episodes. To take over a running plant, give its recent rows, oldest first."""
+        schema = self.policy.schema
+        self.history, self.episode = History(schema), self.policy.episode()
+        self.previous: Array | None = None
+        self.reading: Array | None = None
+        if np.size(observations) or np.size(actions):
+            rows = np.atleast_2d(checked_rows("observations", observations, len(schema.observations)))
+            for row, action in zip(rows, checked_actions(actions, schema, len(rows)), strict=True):
+                self.history.features(row, action if self.previous is None else self.previous)
+                self.previous = action
         return self
 
     def act(self, observation: ArrayLike, applied: ArrayLike | None = None) -> Array:
-        """The next action. Pass `applied` if the previous action was changed on its way to the plant."""
+        """The next action. Pass `applied` if the actuators are not where this controller last put them."""
         schema = self.policy.schema
-        observation = checked_rows("observation", observation, len(schema.observations))
-        previous = self.proposed if applied is None else applied
-        encoded = None if previous is None else checked_actions(previous, schema, 1)[0]
-        features = self.history.features(observation, encoded)
+        self.reading = checked_rows("observation", observation, len(schema.observations))
+        previous = self.previous if applied is None else checked_actions(applied, schema, 1)[0]
+        features = self.history.features(self.reading, previous)
         actions = self.episode(features.reshape(1, -1, features.shape[-1]))[0]
         proposed: Array = actions if features.ndim == 2 else actions[0]
-        self.proposed = proposed
+        self.previous = np.array(schema.encode(proposed))
         return proposed
+
+    @property
+    def hand_back(self) -> bool:
+        """Whether the last reading lay outside the logged range, where the old controller should take over again."""
+        return self.reading is not None and bool(self.policy.support.beyond_range(torch.tensor(self.reading)).any())

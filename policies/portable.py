@@ -17,32 +17,74 @@ def _dtype_for(columns: Affine) -> torch.dtype:
 
 
 class Portable(nn.Module):
-    """From observations to actions and whether each row lies outside the data, in the user's units.
+    """From features to actions and whether each row lies outside the data, in the user's units.
 
     An exported graph cannot raise, so a row that `Policy.act` would refuse gets NaN for its action.
     """
 
+    inputs: tuple[str, ...] = ("observations",)
+    outputs: tuple[str, ...] = ("actions", "outside_data")
     shift: Tensor
     gain: Tensor
     low: Tensor
     high: Tensor
     choices: Tensor
+    padding: Tensor
 
     def __init__(self, policy: Policy) -> None:
         super().__init__()
-        schema, scale = policy.schema, policy.scaling.observations
-        self.actor, self.support, self.discrete = policy.actor, policy.support, schema.discrete
+        self.schema, scale = policy.schema, policy.scaling.observations
+        self.actor, self.support, self.actuators = policy.actor, policy.support, policy.actuators
         self.takes, self.gives = _dtype_for(scale), _dtype_for(policy.scaling.actions)
-        constants = {"shift": scale.shift, "gain": scale.gain, "low": schema.low, "high": schema.high}
-        for name, values in (constants | {"choices": schema.choices}).items():
+        constants = {name: getattr(self.schema, name) for name in ("low", "high", "choices", "padding")}
+        for name, values in (constants | {"shift": scale.shift, "gain": scale.gain}).items():
             self.register_buffer(name, torch.tensor(values, dtype=torch.float64))
 
-    def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
-        exact = observations.double()
-        scaled = self.actor(((exact - self.shift) * self.gain).float()[None])[0].double()
-        if self.discrete:
+    def examples(self) -> tuple[Tensor, ...]:
+        return (torch.zeros(2, len(self.schema.features), dtype=self.takes),)
+
+    def act(self, features: Tensor) -> Tensor:
+        """From float64. A discrete action is still a column."""
+        scaled = self.actor(((features - self.shift) * self.gain).float()[None]).double()
+        if self.schema.discrete:
             actions = scaled @ self.choices[:, None]
         else:
             actions = torch.minimum(self.low + (self.high - self.low) * (scaled + 1) / 2, self.high)
-        actions = torch.where(observations.isfinite().all(-1, keepdim=True), actions.to(self.gives), torch.nan)
-        return actions[:, 0] if self.discrete else actions, self.support(exact)
+            actions = self.actuators(actions, features[None])
+        return torch.where(features.isfinite().all(-1, keepdim=True), actions[0].to(self.gives), torch.nan)
+
+    def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
+        actions = self.act(features := given[0].double())
+        return actions[:, 0] if self.schema.discrete else actions, self.support(features)
+
+
+class PortableController(Portable):
+    """A policy with a history, which it carries in a state that starts as zeros. It does what `Controller` does.
+
+    The state is a 1 once it has begun, and then the rows that are behind the next reading.
+    """
+
+    inputs = ("observations", "applied", "state")
+    outputs = ("actions", "hand_back", "next_state")
+
+    def examples(self) -> tuple[Tensor, ...]:
+        seen, features = len(self.schema.observations), len(self.schema.features)
+        shapes = (seen, self.takes), (len(self.schema.actions), self.gives), (1 + features - seen, torch.float64)
+        return tuple(torch.zeros(2, width, dtype=dtype) for width, dtype in shapes)
+
+    def encoded(self, actions: Tensor) -> Tensor:
+        return (actions.double() == self.choices).double() if self.schema.discrete else actions.double()
+
+    def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
+        observations, applied, state = given
+        now, seen, actions = observations.double(), observations.shape[1], len(self.padding)
+        begun, past = state[:, :1] > 0, state[:, 1:]
+        previous = torch.where(begun, past[:, seen : seen + actions], self.padding)
+        previous = torch.where(applied.isfinite(), self.encoded(applied), previous)
+        past = torch.cat([past[:, :seen], previous, past[:, seen + actions :]], 1)
+        past = torch.where(begun, past, torch.cat([now, previous] * self.schema.history, 1))
+
+        chosen = self.act(torch.cat([now, past], 1))
+        following = torch.cat([torch.ones_like(now[:, :1]), now, self.encoded(chosen), past], 1)[:, : state.shape[1]]
+        following = torch.where(now.isfinite().all(-1, keepdim=True), following, state)
+        return chosen[:, 0] if self.schema.discrete else chosen, self.support.beyond_range(now), following

@@ -45,7 +45,12 @@ class Support(nn.Module):
         arrays = {"low": low - slack, "high": high + slack, "centre": scale.shift, "whitening": whitening}
         return cls(**{name: torch.from_numpy(array) for name, array in arrays.items()})
 
+    def beyond_range(self, observations: Tensor) -> Tensor:
+        """Whether any of these columns, the first, lies outside its logged range or is not finite."""
+        columns = observations.shape[-1]
+        return ~((observations >= self.low[:columns]) & (observations <= self.high[:columns])).all(-1)
+
     def forward(self, observations: Tensor) -> Tensor:
         """Whether each row lies outside the data. A non-finite one does."""
-        in_box = ((observations >= self.low) & (observations <= self.high)).all(-1)
-        return ~(in_box & (((observations - self.centre) @ self.whitening).square().sum(-1) <= 1))
+        distances = ((observations - self.centre) @ self.whitening).square().sum(-1)
+        return self.beyond_range(observations) | ~(distances <= 1)

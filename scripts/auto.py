@@ -7,6 +7,7 @@ from typing import Any
 from leadline.data.dataset import Dataset
 from leadline.data.recorded import DataRecord
 from leadline.dynamics.fitting import check_learnable
+from leadline.dynamics.plant.roles import is_plant
 from leadline.engine.population import check_seeds
 from leadline.engine.record import AutoRecord
 from leadline.engine.run_folder import RunFolder
@@ -14,6 +15,7 @@ from leadline.engine.runtime import choose_device
 from leadline.errors import InputError
 from leadline.evaluation.logs import Episodes
 from leadline.evaluation.simulator import schema_in
+from leadline.jobs.additions import FURTHER, Limits, Moves, with_additions
 from leadline.jobs.candidates import candidates_for
 from leadline.jobs.contest import hold_contest
 from leadline.jobs.prepare import checked_data, split_options
@@ -29,6 +31,9 @@ def auto(
     steps: int | None = None,
     seed: int = 0,
     device: str | None = None,
+    limit: Limits = (),
+    max_move: Moves = (),
+    travel: float | None = None,
     **options: Any,
 ) -> Run:
     """Train many policies, judge them from the logs alone, pick one, and write a report.
@@ -42,6 +47,11 @@ def auto(
         steps: The most updates for each network. By default, as many as suit the dataset.
         seed: Decides the holdouts, the first weights and the batches.
         device: cpu, cuda or cuda:N. By default, CUDA if there is one.
+        limit: A formula that is true where the plant is safe. There may be several.
+        max_move: The most that an action may change in a step: one number, or one for each. By default, for a
+            plant's table, half as much again as the largest logged move.
+        travel: How many times as far as the logs did a policy may move each actuator in all. By default twice for a
+            plant's table, and otherwise inf.
         options: Fields of `Reading`.
     """
     folder, (reading, others) = RunFolder(Path(out)), split_options(options)
@@ -54,6 +64,9 @@ def auto(
     folder.check_free()
     data = checked_data(data, reading)
     check_learnable(data)
+    gentle = data.from_table and is_plant(data)
+    travel = (FURTHER if gentle else math.inf) if travel is None else travel
+    data = with_additions(data, True, limit, max_move, travel, gentle=gentle)
     Episodes.of(data, horizon)
     if env is not None:
         schema_in(env, data)

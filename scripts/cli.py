@@ -22,6 +22,7 @@ COMMANDS = {
     "evaluate": ("evaluate", "judge a run's policies from logs, or measure them in a simulator"),
     "report": ("report", "write runs' curves, figures and comparison as one HTML page"),
     "export": ("export", "save a policy as ONNX or torch.export, for use without Leadline"),
+    "shadow": ("shadow", "check a run's model and policy against newer logs"),
     "doctor": ("doctor", "say which device, precision and compiler work here, and how fast"),
 }
 _HELP: tuple[list[str], ...] = ([], ["-h"], ["--help"])

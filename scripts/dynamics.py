@@ -4,12 +4,15 @@ from pathlib import Path
 from typing import Any
 
 from leadline.data.dataset import Dataset
+from leadline.dynamics.gaussian.ensemble import Ensemble
 from leadline.dynamics.kinds import choose_kind, default_kind
+from leadline.dynamics.plant.plant import Plant
 from leadline.engine.board import Callback
 from leadline.engine.loop import forwarding
 from leadline.engine.options import Compile, Precision, Preset
 from leadline.engine.population import check_seeds
 from leadline.engine.run_folder import RunFolder
+from leadline.jobs.additions import with_additions
 from leadline.jobs.execute import execute
 from leadline.jobs.prepare import checked_data, dynamics_record, split_options
 from leadline.jobs.results import Run
@@ -38,7 +41,8 @@ def train_dynamics(
         precision: Of matrix products. By default bfloat16 where the hardware gains by it. tf32 is for CUDA.
         compile: By default, runs that are long enough to repay it are compiled. `inductor` leaves out Leadline's
             own GPU kernels.
-        model: The kind of model: gaussian, or your own as module:name. By default, the one that suits the data.
+        model: The kind of model: gaussian, plant, or your own as module:name. By default, the one that suits
+            the data, or gaussian if it is given one of that kind's settings.
         callback: Gets a member's name, its updates so far and its metrics, whenever any are logged.
         options: Fields of the model's config, and of `Reading`.
     """
@@ -46,7 +50,9 @@ def train_dynamics(
     folder, kind = RunFolder(Path(out)), None if model is None else choose_kind(model)
     check_seeds(seed)
     folder.check_free()
-    data = checked_data(data, reading)
+    if kind is None and (preset == "paper" or settings.keys() - Plant.Config().hints().keys()):
+        kind = Ensemble
+    data = with_additions(checked_data(data, reading), kind in (None, Plant))
     kind = kind or default_kind(data)
     config = kind.Config.preset(preset).changed(settings)
     with folder.create(dynamics_record(kind, config, data, seed, device, precision, compile)):

@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Any, Literal
 
+from leadline.data.conforming import conformed
 from leadline.data.dataset import Dataset
 from leadline.data.load import load_dataset
 from leadline.errors import InputError, unknown
-from leadline.jobs.loading import RunPath, reusable_dynamics
+from leadline.jobs.loading import RunPath, check_reusable, load_dynamics
 from leadline.jobs.methods import configured
 from leadline.jobs.prepare import split_options
 from leadline.parts import Using
@@ -49,8 +50,10 @@ def learned_env(
     if any(count is not None and count < 1 for count in (num_envs, horizon)):
         raise InputError("num_envs and horizon must be at least 1.")
     method, data = configured(method, settings), load_dataset(data, **reading)
-    dynamics, horizon = reusable_dynamics(run, data, using), horizon or int(data.lengths.max())
+    dynamics, horizon = load_dynamics(run, using), horizon or int(data.lengths.max())
+    width, data = len(data.schema.features), conformed(data, dynamics.schema, limits=False)
+    check_reusable(dynamics, data)
     if method.pessimism and callable(measure := method.pessimism.uncertainty):
         dynamics.calibrate(data, measures=[measure])
-    episodes = LearnedVectorEnv(dynamics, data, method, num_envs or 1, horizon, anywhere)
+    episodes = LearnedVectorEnv(dynamics, data, method, num_envs or 1, horizon, anywhere, width)
     return LearnedEnv(episodes) if num_envs is None else episodes

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import gymnasium
@@ -12,23 +11,24 @@ import numpy as np
 
 from leadline.console import say, show_json
 from leadline.data import tasks
+from leadline.data.conforming import conformed
 from leadline.data.dataset import Dataset
 from leadline.data.relabel import reward_formula
-from leadline.dynamics.gaussian.ensemble import Ensemble
 from leadline.dynamics.trained import Dynamics
 from leadline.engine.record import PolicyRecord
 from leadline.engine.run_folder import RunFolder
 from leadline.errors import InputError
-from leadline.evaluation.imagined import JUDGE, judge_seed
 from leadline.evaluation.judging import judge_policies
 from leadline.evaluation.logs import Episodes
 from leadline.evaluation.simulator import simulate
 from leadline.evaluation.targets import Acts, TargetPolicy
-from leadline.jobs.execute import finish
-from leadline.jobs.loading import Loaded, RunPath, load_dynamics, load_policies, policy_runs, reusable_dynamics
-from leadline.jobs.prepare import checked_data, dynamics_record
+from leadline.jobs.additions import Limits, Moves, with_additions
+from leadline.jobs.judges import fresh_judge
+from leadline.jobs.loading import Loaded, RunPath, check_reusable, load_dynamics, load_policies, policy_runs
+from leadline.jobs.prepare import checked_data, reading_for
 from leadline.jobs.results import parts_for
 from leadline.parts import Using
+from leadline.policies.policy import Policy
 from leadline.reports.terminal import show_policies, show_verdicts
 
 
@@ -45,6 +45,8 @@ def evaluate(
     judge: RunPath | None = None,
     device: str | None = None,
     using: Using = (),
+    limit: Limits = (),
+    max_move: Moves = (),
     **options: Any,
 ) -> dict[str, Any]:
     """Say from logs whether a run's final policies are better than the logging policy, or measure them in a simulator.
@@ -62,11 +64,15 @@ def evaluate(
         judge: A `dynamics` run that the policies were not trained in. By default, a fresh ensemble is trained.
         device: Where that ensemble trains.
         using: Parts of your own that the run was trained with.
+        limit: A formula that is true where the plant is safe. By default, those that the run was trained with.
+        max_move: Judge the policies as if no action could change by more than this in a step.
         options: Fields of `Reading`.
     """
     if episodes < 1 or seed < 0:
         raise InputError(f"episodes must be at least 1 and seed at least 0, not {episodes} and {seed}.")
-    if data is None and (options or horizon is not None or discount != 1 or sample or judge is not None):
+    if data is None and (
+        options or limit or np.size(max_move) or horizon is not None or discount != 1 or sample or judge is not None
+    ):
         raise InputError("Those options are for judging from logs. Name the logs with --data.")
     folder = RunFolder(Path(run)) if isinstance(run, str | PathLike) else None
     if folder is None:
@@ -85,8 +91,7 @@ def evaluate(
         ]
         if not folder.finished:
             say("This run is not finished, so these are its latest policies and not its final ones.")
-        if (source := record.data.source) and not isinstance(data, Dataset | None):
-            options = source.options | options
+        options = options if data is None else reading_for(record, data, options)
         if data is None:
             # A name read from a file is used only if it is registered: `module:Name` would import that module.
             env = env or next((name for name in (record.env, record.data.env) if name in gymnasium.registry), None)
@@ -99,12 +104,17 @@ def evaluate(
         result |= {"env": env, "episodes": episodes}
         findings.append([each for part, group in groups.items() for each in _played(part, group, env, episodes, seed)])
     if data is not None:
-        data = checked_data(data, options)
-        targets = [TargetPolicy(policy, data.schema, sample) for policy in policies]
+        data, named = checked_data(data, options), None if judge is None else load_dynamics(judge, using)
+        width, own = len(data.schema.features), [each.schema for each in policies if isinstance(each, Policy)]
+        for schema in [named.schema] if named else sorted(own, key=lambda each: -each.history):
+            data = conformed(data, schema, limits=False)
+        limit = limit or list(dict.fromkeys(text for schema in own for text in schema.limits))
+        data = with_additions(data, named is None, limit, max_move)
+        targets = [TargetPolicy(policy, data.schema, sample, width, np.size(max_move) > 0) for policy in policies]
         logs = Episodes.of(data, horizon, discount)
-        for target in targets:  # A policy that cannot act is refused before the judge is trained.
-            target.actions(data.observations[:2], np.random.default_rng(0))
-        result |= judge_policies(targets, logs, _judge(folder, data, judge, seed, device, using), seed)
+        for target in targets:
+            target.rehearse(data)
+        result |= judge_policies(targets, logs, _judge(folder, data, named, seed, device, using), seed)
         findings.append(result["members"])
     result["members"] = [
         {key: value for part in parts for key, value in part.items()} for parts in zip(*findings, strict=True)
@@ -134,18 +144,16 @@ def _played(run: Path, loaded: Loaded, env: str, episodes: int, seed: int) -> li
 
 
 def _judge(
-    run: RunFolder | None, data: Dataset, named: RunPath | None, seed: int, device: str | None, using: Using
+    run: RunFolder | None, data: Dataset, named: Dynamics | None, seed: int, device: str | None, using: Using
 ) -> Dynamics:
     """A model of these logs that the run's policies have not learned to exploit."""
     if named is not None:
-        judge = reusable_dynamics(named, data, using)
+        check_reusable(named, data)
         trained_in = run is not None and (run.record.model_based or run.record.method == "auto")
-        if run and trained_in and judge.same_as(load_dynamics(run.path, using)):
+        if run and trained_in and named.same_as(load_dynamics(run.path, using)):
             raise InputError("These policies were trained in that ensemble. Leave out --judge, or use another seed.")
-        return judge
+        return named
     own = run and RunFolder(run.path / "judge")
     if own and own.finished and own.record.data.sha256 == data.fingerprint:
         return load_dynamics(own.path, using)
-    with TemporaryDirectory() as scratch:
-        finish(RunFolder(Path(scratch)), dynamics_record(Ensemble, JUDGE, data, judge_seed(seed), device), data)
-        return load_dynamics(scratch)
+    return fresh_judge(data, seed, device)

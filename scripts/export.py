@@ -14,7 +14,7 @@ from leadline.extras import needs_extra
 from leadline.files import whole_file
 from leadline.jobs.loading import RunPath, load_policy
 from leadline.parts import Using
-from leadline.policies.portable import Portable
+from leadline.policies.portable import Portable, PortableController
 
 
 def export(run: RunPath, out: str | Path, member: int | None = None, using: Using = ()) -> Path:
@@ -40,33 +40,36 @@ def export(run: RunPath, out: str | Path, member: int | None = None, using: Usin
     features = policy.schema.features
     description = json.dumps({"features": features, **asdict(policy.schema)})
 
-    portable, batch = Portable(policy).eval(), {0: torch.export.Dim("batch")}
-    example = torch.zeros(2, len(features), dtype=portable.takes)
-    program = torch.export.export(portable, (example,), dynamic_shapes=[batch])
+    portable, batch = (
+        (PortableController if policy.schema.history else Portable)(policy).eval(),
+        torch.export.Dim("batch"),
+    )
+    examples = portable.examples()
+    program = torch.export.export(portable, examples, dynamic_shapes=[tuple({0: batch} for _ in examples)])
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # These hold paths on this machine.
     path.parent.mkdir(parents=True, exist_ok=True)
     with whole_file(path) as partial:
         if path.suffix.lower() == ".onnx":
-            partial.write_bytes(_as_onnx(program, description))
+            partial.write_bytes(_as_onnx(program, portable, description))
         else:
             with partial.open("wb") as file:
                 torch.export.save(program, file, extra_files={"leadline.json": description})
-    show(f"Wrote {path}: from {len(features)} observations to the action and whether they lie outside the data.")
+    show(f"Wrote {path}: from {', '.join(portable.inputs)} to {', '.join(portable.outputs)}.")
     for what, dtype in (("takes its observations", portable.takes), ("gives its actions", portable.gives)):
         if dtype == torch.float64:
             show(f"It {what} as float64, because float32 cannot tell them apart.")
     return path
 
 
-def _as_onnx(program: torch.export.ExportedProgram, description: str) -> bytes:
+def _as_onnx(program: torch.export.ExportedProgram, portable: Portable, description: str) -> bytes:
     with needs_extra("onnx", "Exporting to ONNX"):
         import onnxscript  # noqa: F401
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # It warns of each torchvision operator that it lacks.
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         converted = torch.onnx.export(
-            program, input_names=["observations"], output_names=["actions", "outside_data"], verbose=False
+            program, input_names=portable.inputs, output_names=portable.outputs, verbose=False
         )
     assert converted is not None
     converted.model.metadata_props["leadline"] = description

@@ -89,12 +89,15 @@ def parse(program: str, function: Callable[..., Any], config: Config | None, arg
     gather.__doc__, gather.__annotations__ = function.__doc__, {name: hint for name, (hint, _) in flags.items()}
     joined: list[str] = []
     for argument in arguments:
-        joined.append(f"{joined.pop()}={argument}" if joined and joined[-1] in _FORMULAS else argument)
+        is_formula = joined and joined[-1] in _FORMULAS and argument.startswith("-")
+        joined.append(f"{joined.pop()}={argument}" if is_formula else argument)
     given = tyro.cli(gather, prog=program, args=joined)
 
     del given["config"]
     for group in groups:
         given |= {name: value for name, value in vars(given.pop(group)).items() if _named(name, joined)}
+    if "limit" in given:
+        given["limit"] = [text for group in given["limit"] for text in group]
     if "sweep" in given:
         given["sweep"] = _sweep([text for group in given["sweep"] for text in group])
     if isinstance(paths := given.get("data"), list):
@@ -115,6 +118,10 @@ def _flags_of(function: Callable[..., Any]) -> dict[str, tuple[Any, Any]]:
             continue
         if name == "sweep":
             hint, default = Annotated[list[list[str]], UseAppendAction, arg(metavar="NAME=A,B,C ...")], []
+        elif name == "limit":
+            hint, default = Annotated[list[list[str]], UseAppendAction, arg(metavar="FORMULA ...")], []
+        elif name == "max_move":
+            hint = tuple[float, ...]
         elif name == "using":
             hint = Annotated[tuple[str, ...], arg(metavar="MODULE:NAME ...")]
         elif name in (*_TEXTS, "data", "runs"):

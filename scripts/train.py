@@ -6,19 +6,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from leadline.data.conforming import conformed
 from leadline.data.dataset import Dataset
+from leadline.dynamics.gaussian.ensemble import Ensemble
 from leadline.dynamics.kinds import choose_kind
 from leadline.dynamics.model import Function, Known
+from leadline.dynamics.plant.plant import Plant
 from leadline.engine.board import Callback
 from leadline.engine.loop import forwarding
 from leadline.engine.options import Compile, Precision, Preset
 from leadline.engine.population import plan
 from leadline.engine.run_folder import RunFolder
 from leadline.errors import InputError
+from leadline.jobs.additions import Limits, Moves, with_additions
 from leadline.jobs.cluster import pool_at
 from leadline.jobs.execute import execute
 from leadline.jobs.known import check_known
-from leadline.jobs.loading import RunPath, reusable_dynamics
+from leadline.jobs.loading import RunPath, check_reusable, load_dynamics
 from leadline.jobs.methods import choose_method, configured
 from leadline.jobs.prepare import checked_data, dynamics_record, kind_for, policy_record, runtime_for, split_options
 from leadline.jobs.results import Run, parts_for
@@ -47,6 +51,8 @@ def train(
     reward_function: str | Function | None = None,
     terminal_function: str | Function | None = None,
     callback: Callback | None = None,
+    limit: Limits = (),
+    max_move: Moves = (),
     **options: Any,
 ) -> Run:
     """Learn a policy from a dataset.
@@ -70,10 +76,12 @@ def train(
             own GPU kernels.
         ray: The address of a Ray cluster over which to spread the members, or `local`.
         share: Members that train together on one device. By default all, or an equal part for each device of Ray's.
-        model: The kind of model: gaussian, or your own as module:name. By default, the one that suits the data.
+        model: The kind of model: gaussian, plant, or your own as module:name. By default, the one that suits the data.
         reward_function: Computes the reward of imagined steps, in place of the model. Name it as module:name.
         terminal_function: The same for whether they end the episode.
         callback: Gets a member's name, its updates so far and its metrics, whenever any are logged.
+        limit: A formula that is true where the plant is safe. There may be several.
+        max_move: The most that an action may change in a step: one number, or one for each.
         options: The method's settings, such as `steps`, and fields of `Reading`.
     """
     reading, settings = split_options(options)
@@ -88,7 +96,16 @@ def train(
         if count is not None and count < 1:
             raise InputError(f"{name} must be at least 1, not {count}.")
     folder.check_free()
-    data = checked_data(data, reading)
+    data, reused = checked_data(data, reading), None
+    model_based = any(each.model_based for each in population.configs)
+    if model_based and dynamics is not None:
+        data = conformed(data, (reused := load_dynamics(dynamics, using)).schema, limits=False)
+    elif preset == "paper" and model_based:
+        kind = kind or Ensemble
+    if limit and not model_based:
+        raise InputError(f"{method.name} has no model in which to see a limit broken. Use mopo, or leave out --limit.")
+    free = model_based and not reused and issubclass(Plant, method.needs) and kind in (None, Plant)
+    data = with_additions(data, free, limit, max_move, history=method.history)
 
     with pool_at(ray, runtime.device) as (pool, devices):
         share = share if ray is None else share or math.ceil(len(population.members) / devices)
@@ -101,20 +118,17 @@ def train(
         )
         of_model = {"dynamics": dynamics, "model": model, "reward-function": known.reward}
         of_model |= {"terminal-function": known.ending}
-        reused = None
         if not record.model_based:
             for name in [name for name, value in of_model.items() if value is not None]:
                 raise InputError(f"{method.name} uses no model, so leave out --{name}.")
-        elif dynamics is not None:
-            reused = reusable_dynamics(dynamics, data, using)
+        elif dynamics is not None and reused is not None:
+            check_reusable(reused, data)
             kind_for(method, kind, data, reused)
             record = replace(record, ensemble_from=str(Path(dynamics).resolve()))
         else:
             kind = kind_for(method, kind, data)
             config = kind.Config.preset(preset).changed({} if dynamics_steps is None else {"steps": dynamics_steps})
-            record = replace(
-                record, ensemble=dynamics_record(kind, config, data, seed, runtime.device, precision, compile)
-            )
+            record = replace(record, ensemble=dynamics_record(kind, config, data, seed, device, precision, compile))
         check_known(known, data)
         with folder.create(record, prepare=reused.save if reused else None):
             run = execute(folder, data, watchers=forwarding(callback), using=using, pool=pool)

@@ -10,17 +10,22 @@ from torch import Tensor, nn
 
 from leadline.data.dataset import Dataset
 from leadline.data.scaling import Affine
+from leadline.data.schema import Array
 from leadline.dynamics.figures import diagnose
 from leadline.dynamics.fitting import Fitting
+from leadline.dynamics.formulas import computable
 from leadline.dynamics.gaussian.likelihood import EnsembleConfig, GaussianMember
 from leadline.dynamics.gaussian.network import Body, GaussianNetwork
 from leadline.dynamics.gaussian.training import EnsembleJob, default_steps
 from leadline.dynamics.model import Binding, Convert, Model
-from leadline.dynamics.trained import Dynamics
+from leadline.dynamics.trained import Check, Dynamics
 from leadline.dynamics.uncertainty import Prediction
+from leadline.dynamics.untried import Opinions, gaps_in
 from leadline.engine import memory
 from leadline.engine.runtime import Runtime
 from leadline.parts import name_of
+
+LEAST_STEPS, ENOUGH_STEPS = 300, 2_000
 
 
 @dataclass(kw_only=True)
@@ -32,6 +37,8 @@ class Ensemble(Dynamics):
 
     width: int
     depth: int
+    gaps: Array | None = None
+    """The standardised actions that were never logged."""
 
     @classmethod
     def of(cls, body: type[nn.Module]) -> type[Self]:
@@ -53,6 +60,7 @@ class Ensemble(Dynamics):
     def fit(cls, job: Fitting) -> tuple[Self, dict[str, Any]]:
         config, data = job.config, job.data
         fitted = EnsembleJob(data, config, job.seed, job.runtime, cls.body).run(job)
+        action_scale = fitted.inputs[len(data.schema.features) :]
         ensemble = cls(
             schema=data.schema,
             weights=fitted.weights,
@@ -63,11 +71,22 @@ class Ensemble(Dynamics):
             episodes_end=bool(data.terminals.any()),
             width=config.width,
             depth=config.depth,
+            gaps=None if data.schema.discrete else gaps_in(action_scale.apply(data.actions)),
+            checks=[_trained_in_full(fitted.summary["allowed_steps"], config.steps)],
+            formulas=computable(data),
+            worst_reward=float(data.rewards.min()),
         )
         return ensemble, fitted.summary | diagnose(ensemble, job, config.figures, fitted.summary["steps"])
 
     def bind(self, binding: Binding) -> "EnsembleModel":
         return EnsembleModel(self, binding)
+
+
+def _trained_in_full(allowed: int, planned: int) -> Check:
+    """Members that have barely left their first weights agree with each other, and are all wrong."""
+    passed = allowed >= LEAST_STEPS and allowed >= min(planned / 2, ENOUGH_STEPS)
+    advice = "" if passed else " That is too few: give it more --minutes or --steps."
+    return Check("it was trained for long enough", passed, f"It got {allowed:,} of {planned:,} updates.{advice}")
 
 
 class EnsembleModel(Model):
@@ -78,6 +97,8 @@ class EnsembleModel(Model):
             self.network = GaussianNetwork(ensemble.schema, ensemble.width, ensemble.depth, members, ensemble.body)
         self.network.load_state_dict({name: weight[:, :members] for name, weight in ensemble.weights.items()})
         self.network.requires_grad_(False)
+        spread = ensemble.spread * ensemble.outputs.gain
+        self.opinions = None if ensemble.gaps is None else Opinions(ensemble.gaps, members, ensemble.elites, spread)
         self.to_outputs = Convert(binding.scaling.outcomes(self.current), ensemble.outputs)
 
     def predict(self, state: Tensor, actions: Tensor) -> Prediction:
@@ -87,4 +108,6 @@ class EnsembleModel(Model):
         mean, variance, ending = (
             rearrange(output, "own e (p b) ... -> (own p) e b ...", b=inputs.shape[1]) for output in outputs
         )
+        if self.opinions is not None:
+            mean = mean + self.opinions(inputs[..., self.features :])
         return Prediction(mean, variance.sqrt(), ending)

@@ -131,4 +131,5 @@ class EnsembleJob:
         ]
         summary = {"steps": trainer.step, "updates_per_second": trainer.updates_per_second, "members": members}
         summary["runtime"] = str(trainer.runtime)
+        summary["allowed_steps"] = trainer.steps
         return Fitted(weights, scaling.observations.joined(scaling.actions), outputs, standard.scale, summary)

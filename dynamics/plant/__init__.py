@@ -1,0 +1,1 @@
+"""A model of a plant logged under feedback: long memory, replayed context, and exactly solved small effects."""

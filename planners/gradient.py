@@ -1,0 +1,113 @@
+"""Follow the model's own gradient (Heess et al. 2015, arXiv 1510.09142): raise, through many imagined steps,
+
+    sum over t of  r(s_t, a_t) - penalty(u_t) - weights . costs(s_t, a_t)
+
+where the costs are those of any limits and of the actuators' travel. The actor starts as a tuned PID, which already
+holds an unstable plant, or as a linear copy of the logs if it has too little history for one.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from leadline.dynamics.model import Step, ran_away
+from leadline.dynamics.pessimism import Penalty
+from leadline.engine.actuators import Actuators
+from leadline.engine.config import Size, Weight
+from leadline.engine.learner import Loss, Update
+from leadline.engine.noise import Noise
+from leadline.engine.spaces import Space
+from leadline.engine.transitions import NumberedTransitions, Transitions
+from leadline.planners.constraints import Constraints
+from leadline.planners.loops import law_of
+from leadline.planners.pid import tune_loops
+from leadline.planners.starts import Starts
+from leadline.policies.base import PolicyConfig, PolicyLearner
+from leadline.policies.clone import linear_law
+from leadline.policies.feedback import FeedbackActor, on_scale, view_of
+from leadline.policies.method import Method, Setup
+
+# A rollout goes on from one update to the next, and restarts from the logs with this chance.
+RESTART, PID_ROUNDS, ADAPTATION = 0.25, 6, 0.1
+
+
+@dataclass(frozen=True)
+class GradientConfig(PolicyConfig):
+    horizon: Size | None = None
+    """Steps through which the gradient is taken. By default, a few times the history."""
+    rate: Weight = 5e-3
+    """The learning rate, which falls to zero over the run."""
+
+
+class Gradient(PolicyLearner[GradientConfig]):
+    Batch = NumberedTransitions
+    policy: FeedbackActor
+    states: Tensor
+    going: Tensor
+
+    def __init__(self, config: GradientConfig, space: Space) -> None:
+        super().__init__(config, space)
+        self.policy = FeedbackActor(space, config.hidden)
+
+    def prepare(self, setup: Setup) -> None:
+        data, schema, scaling, members = setup.data, setup.schema, setup.scaling, len(self.step)
+        self.model, self.pessimism, self.actuators = setup.model, setup.pessimism, Actuators(schema, scaling)
+        self.constraints = Constraints(data, schema, scaling, members)
+        self.horizon = self.config.horizon or min(40 + 5 * schema.history // 2, int(data.lengths.max()))
+        self.register_buffer("states", torch.zeros(members, self.config.batch_size, self.model.width))
+        self.register_buffer("going", torch.zeros(members, self.config.batch_size))
+
+        self.policy.view.copy_(view_of(data, scaling))
+        self.policy.reach.copy_(torch.tensor(scaling.actions.apply(data.actions).std(0).clip(min=0.1)))
+        for member, law in enumerate(self.policy.law):
+            if schema.history >= 2:
+                law.copy_(on_scale(law_of(tune_loops(setup, member, PID_ROUNDS), schema), scaling))
+            else:
+                law.copy_(linear_law(data, scaling)[0])
+        for weight in self.policy.parameters():
+            weight.register_hook(_direction)
+
+    def update(self, batch: Transitions, noise: Noise) -> Update:
+        assert isinstance(batch, NumberedTransitions)
+        model, goes_on = self.model, noise.uniform(self.config.batch_size) < self.going * (1 - RESTART)
+        states = torch.where(goes_on[..., None], self.states, model.start(batch.observations, batch.numbers, noise))
+        alive, steps, chances = torch.ones_like(self.going), [], []
+        for _ in range(self.horizon):
+            seen = model.observe(states)
+            step, states = model.step(states, self.actuators(self.policy(seen), seen), noise)
+            steps.append(step)
+            chances.append(alive)
+            alive = alive * (1 - step.terminals) * (1 - step.cut)
+        self.states.copy_(states.detach().nan_to_num())
+        self.going.copy_(alive.detach() * ~ran_away(model.observe(states), batch.observations))
+
+        step, chance = self.pessimism(Step.joined(steps)), torch.cat(chances, 1)
+        gains, metrics = (
+            step.rewards - step.penalties,
+            {"policy/reward": step.rewards, "policy/penalty": step.penalties},
+        )
+        if len(self.constraints):
+            used, costs = self.constraints(step)
+            gains = gains - self.constraints.charge(costs)
+            used = (chance[..., None] * used).sum(1) / chance.sum(1, keepdim=True)
+            self.constraints.adapt(used, ADAPTATION)
+            metrics["policy/use_of_budgets"] = used.amax(-1)
+        rate = self.annealed(self.settings.rate, torch.ones_like(self.settings.rate))
+        return Update({"return": Loss(self.policy, -chance * gains, rate)}, metrics=metrics)
+
+
+def _direction(gradient: Tensor) -> Tensor:
+    """Gradients through a long rollout vary in size by orders of magnitude, so only their direction is kept."""
+    gradient = gradient.nan_to_num(0, 0, 0).double()
+    return (gradient / (gradient.square().sum((1, 2, 3), keepdim=True).sqrt() + 1e-30)).float()
+
+
+gradient = Method(
+    name="gradient",
+    learner=Gradient,
+    config=GradientConfig(steps=300, batch_size=64, width=48, depth=2, rate=5e-3),
+    source=Starts(),
+    pessimism=Penalty(uncertainty="epistemic", penalty=1, allowance=1),
+    compiles=False,
+)
