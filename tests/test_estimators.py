@@ -104,7 +104,7 @@ def test_fitted_q_and_rollouts_on_a_chain_worked_by_hand(rollouts):
 
     found = rollouts(episodes, target, Counted([FiniteMDP.counted(data, states=STATES)] * 3, unknown_state=1))
     worst = min(0, data.rewards[episodes.rows].mean())
-    assert found.plain == pytest.approx([-2.5] * 3) and found.known == 0
+    assert found.returns.own == pytest.approx([-2.5] * 3) and found.known == 0
     assert found.pessimistic == pytest.approx([-1 + 0.75 * worst, -1 + 0.75 * worst, -1 + 0.75 * 3])
 
 
@@ -122,7 +122,7 @@ def test_every_estimator_converges_on_the_exact_value(rollouts):
     assert [each.interval.value for each in found.values()] == pytest.approx([EXACT] * 7, abs=0.08)
     assert not any(each.no_vote for each in found.values())
     played = rollouts(episodes, target, Counted([FiniteMDP.counted(episodes.data)] * 3), 15)
-    assert [played.plain.value, played.pessimistic.value] == pytest.approx([EXACT] * 2, abs=0.04)
+    assert [played.returns.own.value, played.pessimistic.value] == pytest.approx([EXACT] * 2, abs=0.04)
 
 
 def test_ninety_percent_intervals_cover_the_exact_value(rollouts):
