@@ -90,7 +90,9 @@ class Reading:
     """Leave out stand-ins for no reading, frozen readings and repeated rows, cut teleports and check the order."""
 
     def __post_init__(self) -> None:
-        for name in ("observations", "actions", "context", "next_observations", "action_low", "action_high"):
+        for name in ("observations", "actions", "context", "next_observations"):
+            object.__setattr__(self, name, tuple(map(str, np.ravel(getattr(self, name)).tolist())))
+        for name in ("action_low", "action_high"):
             object.__setattr__(self, name, tuple(np.ravel(getattr(self, name)).tolist()))
         object.__setattr__(self, "action_type", action_types(self.action_type))
         if self.history is not None and self.history < 0:

@@ -7,10 +7,10 @@ import numpy as np
 
 from leadline.data import columns, episodes
 from leadline.data.repairs.chains import chain_order
-from leadline.data.repairs.far import far_values
+from leadline.data.repairs.far import Role, far_values
 from leadline.data.repairs.frozen import frozen_values
 from leadline.data.repairs.teleports import teleports
-from leadline.data.repairs.time_limit import find_time_limit
+from leadline.data.repairs.time_limit import find_time_limit, only_limits
 from leadline.data.schema import Array, Schema
 from leadline.errors import InputError
 
@@ -63,9 +63,10 @@ class Steps:
             if repair and chain:
                 self._chain(self.next_observations)
         if time_limit is None and repair and not self.marks_limits:
-            time_limit = find_time_limit(self.terminals, self.ends, np.where(self.unusable, np.nan, self.rewards))
-        if time_limit:
-            self._stop_at(time_limit)
+            rewards = np.where(self.unusable, np.nan, self.rewards) if self.unusable.any() else self.rewards
+            self._stop_at(find_time_limit(self.terminals, self.ends, rewards), found=True)
+        else:
+            self._stop_at(time_limit, found=False)
         if repair:
             self._doubt_frozen_values()
         if self.unusable.any():
@@ -75,19 +76,19 @@ class Steps:
 
     def doubt_payments(self, name: str, values: Array) -> None:
         """For a reward, or a column that only goes into one. On a terminal row, -9999 may well be the penalty."""
-        self._doubt([name], np.where(self.terminals & (np.abs(values) < 1e9), np.nan, values)[:, None], lenient=True)
+        self._doubt([name], np.where(self.terminals & (np.abs(values) < 1e9), np.nan, values)[:, None], "reward")
 
     def doubt_signals(self, discrete: bool) -> None:
-        self._doubt(self.schema.observations, self.observations, lenient=False)
-        self._doubt(self.schema.actions, self.actions, lenient=discrete)
-        if self.next_observations is not None and (found := far_values(self.next_observations)):
+        self._doubt(self.schema.observations, self.observations, "sensor")
+        self._doubt(self.schema.actions, self.actions, "reward" if discrete else "action")
+        if self.next_observations is not None and (found := far_values(self.next_observations, "sensor")):
             far = np.any(list(found.values()), axis=0)
             self.next_known = self.next_known & ~far
             self.next_observations = np.where(far[:, None], self.observations, self.next_observations)
             self.notes.append(f"The next observation is far outside the rest, so unknown, at {self._cited(far)}.")
 
-    def _doubt(self, names: Sequence[str], matrix: Array, lenient: bool) -> None:
-        for column, far in far_values(matrix, lenient).items():
+    def _doubt(self, names: Sequence[str], matrix: Array, role: Role) -> None:
+        for column, far in far_values(matrix, role).items():
             self.leave_out(far, f"{names[column]} far outside the rest")
             example = f"{matrix[far.argmax(), column]:g} at {self._cited(far)}"
             self.notes.append(f"{names[column]} is far outside the rest, so taken as missing: {example}. {_OVERRULE}")
@@ -109,8 +110,12 @@ class Steps:
             self._join(following[order])
             self.notes.append("The rows were out of order, and were chained into episodes by their next observations.")
 
-    def _stop_at(self, limit: int) -> None:
+    def _stop_at(self, limit: int | None, found: bool) -> None:
+        if not limit:
+            return
         stopped = self.terminals & (episodes.ages(self.ends) >= limit - 1)
+        if found and only_limits(self.terminals, self.ends, stopped):
+            stopped = self.terminals
         if stopped.any():
             self.terminals, self.timeouts = self.terminals & ~stopped, self.timeouts | stopped
             self.notes.append(

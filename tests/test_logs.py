@@ -96,6 +96,12 @@ def test_a_clock_that_is_coarser_than_the_steps_keeps_their_order(step, directio
     assert steps_of(read(log(step=step, spelling="%m/%d/%Y %H:%M")[::direction])) == [1] * 399
 
 
+@pytest.mark.parametrize("newest_first", [False, True])
+def test_the_hour_that_comes_twice_is_left_out_of_a_sorted_log(newest_first, read):
+    data = read(sorted(log()[:200] + log(offset=-3600)[200:], key=lambda row: row[0], reverse=newest_first))
+    assert (steps_of(data), sum(data.left_out.values())) == ([1] * 390, 8)
+
+
 def test_a_row_missing_under_a_coarse_clock_is_not_spanned(read):
     rows = log(step=10, spelling="%Y-%m-%d %H:%M")
     assert set(steps_of(read(rows[:100] + rows[101:]))) == {1}
@@ -196,6 +202,13 @@ def test_long_form_reads_as_its_wide_table(every, read):
     rows[70][1] = "Bad Input"
     lines = [[row[0], tag, row[at], "Good"] for at, tag in enumerate(HEAD.split(",")) if at for row in rows]
     assert read(lines, "Time,Tag,Value,Quality", every=every).fingerprint == read(rows).fingerprint
+
+
+def test_long_form_with_like_tags_first_and_an_hour_that_comes_twice(read):
+    rows = log(200, 600) + log(400, 600, offset=-3600)[200:]
+    lines = [[tag, row[0], row[at]] for row in rows for at, tag in enumerate(["Total flow", "TT1", "TT2"], 1)]
+    data = read(lines, "Tag,Time,Avg", observations=["Total flow", "TT2"], actions=["TT1"], reward="1")
+    assert steps_of(data) == [1] * 386 and data.left_out == {"a time through which the clock went twice": 36}
 
 
 @pytest.mark.parametrize("long", [False, True])

@@ -72,6 +72,12 @@ def test_a_value_far_outside_the_rest_is_missing(key, rows, values, read):
     assert -1 <= data.schema.low[0] < data.schema.high[0] <= 1
 
 
+def test_a_smooth_sensor_that_drops_to_zero_is_missing():
+    temperature = 70 + 5 * np.sin(ROWS / 50)
+    data = Dataset(np.where(ROWS % 500 == 77, 0, temperature), temperature, temperature)
+    assert (len(data), data.observations.min()) == (1996, pytest.approx(65))
+
+
 def test_a_far_next_observation_is_unknown():
     arrays = plant()
     arrays["observations"][51, 0] = arrays["next_observations"][50, 0] = 1e30
@@ -139,6 +145,12 @@ def test_done_at_a_fixed_length_is_a_time_limit_unless_the_user_says_not(read):
     data = read(arrays)
     assert np.flatnonzero(data.terminals).tolist() == [1930, 1999] and "time limit" in data.notes[0]
     assert (read(arrays, time_limit=0).terminals.sum(), read(arrays, time_limit=50).terminals.sum()) == (21, 1)
+
+
+def test_a_time_limit_shows_through_a_late_start_and_a_lost_flag():
+    arrays = without(plant(length=2000), "next_observations", "timeouts")
+    data = Dataset(**arrays, terminals=(ROWS % 100 == 30) & (ROWS != 530))
+    assert (data.terminals.sum(), len(data.returns)) == (0, 20)
 
 
 def test_true_endings_are_not_taken_for_a_time_limit():

@@ -45,7 +45,7 @@ def read(archive: Archive, reading: Reading) -> Contents:
     contents["timeouts"] = timeouts | flags.get("dones", never) | np.r_[flags.get("starts", never)[1:], False]
     if _ENDS & found.keys() == {"terminals"}:
         observations = columns.matrix("observations", per_row["observations"], np.inf)
-        if far := far_values(observations):
+        if far := far_values(observations, "sensor"):
             observations = observations.copy()
             for column, rows in far.items():
                 observations[rows, column] = np.median(observations[~rows, column]) if not rows.all() else 0

@@ -53,21 +53,31 @@ def find_header(lines: Sequence[str], wanted: Sequence[str]) -> Header:
     """With names misspelt or not given, the likeliest line, so that the error can list the real ones."""
     names = [plain(name) for name in wanted]
 
-    def likelihood(header: Header) -> tuple[int, bool, int, int]:
-        cells = [plain(cell) for cell in header.names]
-        words = [cell for cell in cells if cell[:1].isalpha()]
-        exact = sum(name in cells for name in names)
-        if header.separator == " " and any(mark in lines[header.line - 1] for mark in SEPARATORS[:-1]):
-            return -1, False, 0, 0
-        if header.separator == " " and exact < len(names) / 2 + 0.5:
-            return -1, False, 0, 0
-        near = 0 if exact == len(names) else sum(bool(get_close_matches(name, words[:100], 1, 0.8)) for name in names)
-        return exact, header.separator != " ", near, len(words)
+    def matches(header: Header) -> float:
+        """A row of a table in long form holds one of the names too, but also a number."""
+        cells = {plain(cell) for cell in header.names if not is_number(cell) or cell in names}
+        return sum(name in cells for name in names) - 1.1 * _has_values(header, names) - 2 * (len(header.names) < 2)
 
-    headers = [Header(i + 1, s, names_in(line, s, wanted)) for i, line in enumerate(lines) for s in SEPARATORS]
-    best = max(headers, key=likelihood)
-    first = next((line for line in lines if line.strip()), "")
+    def likeness(header: Header) -> tuple[int, int]:
+        words = [plain(cell) for cell in header.names if cell[:1].isalpha()]
+        return sum(bool(get_close_matches(name, words[:100], 1, 0.8)) for name in names), len(words)
+
+    headers = []
+    for number, line in enumerate(lines, 1):
+        present = [separator for separator in SEPARATORS if separator in line.strip()]
+        # Spaces separate cells only in a line that has no other separator, and most of the names.
+        if present == [" "] and len(set(names) & set(plain(line).replace('"', "").split())) <= len(names) / 2:
+            present = []
+        for separator in [each for each in present if each != " "] or present or [","]:
+            headers.append(Header(number, separator, names_in(line, separator, wanted)))
+    scores = [matches(header) for header in headers]
+    best = max((header for header, score in zip(headers, scores, strict=True) if score == max(scores)), key=likeness)
+    first = next(line for line in lines if line.strip())
     numbers = max(sum(map(is_number, split(first, separator))) for separator in SEPARATORS)
-    if not likelihood(best)[0] and numbers >= max(2, len(best.names) / 2):
+    if not set(names) & set(map(plain, best.names)) and numbers >= max(2, len(best.names) / 2):
         raise InputError("It has no header: its first line holds numbers. Add a line that names the columns.")
     return best
+
+
+def _has_values(header: Header, names: Sequence[str]) -> bool:
+    return any(cell[:1].isdigit() or is_number(cell) for cell in header.names if cell not in names)

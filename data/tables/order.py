@@ -25,6 +25,7 @@ class Order:
     """Whether a row may have been lost between the two."""
     steps: Array
     """The time between the two."""
+    shuffled: bool
 
 
 def arranged(log: Log, state: Sequence[str], reading: Reading) -> tuple[Log, Array]:
@@ -45,11 +46,17 @@ def arranged(log: Log, state: Sequence[str], reading: Reading) -> tuple[Log, Arr
     ties = (order.steps == 0) & ~order.breaks
     if not reading.repair:
         return log, breaks | order.lost | (ties & (ties.sum() < 0.25 * np.count_nonzero(~order.breaks)))
+    doubtful = np.zeros(len(log), bool)
     if not order.steps[~order.breaks].any():
-        log.notes.append(f"{reading.time!r} never moves on within an episode, so rows are taken in the file's order.")
+        log.notes += [f"{reading.time!r} never moves on, so rows are taken in the file's order."] * bool(ties.any())
     elif ties.any():
-        breaks |= _breaks_at_ties(log.matrix(state), ties, breaks, reading)
-    return _without_slow_stretches(log, breaks | order.lost, gaps & (order.steps > 0), reading)
+        doubtful = _doubtful_ties(log.matrix(state), ties, breaks, order.shuffled, reading)
+    slow = _slow_stretches(gaps & (order.steps > 0), breaks) & ~doubtful
+    if slow.any():
+        log.notes.append(f"Some stretches of {reading.time!r} are logged more slowly. To use them too, give --every.")
+    breaks |= order.lost | np.roll(doubtful, -1)
+    log = log.without(doubtful, "an uncertain place among rows of the same time", hole=False)
+    return log.without(slow[~doubtful], "a slower rate than the rest", hole=False), breaks[~doubtful & ~slow]
 
 
 def unwrapped(log: Log, order: Order) -> Log:
@@ -141,12 +148,7 @@ def _oriented(log: Log, times: Array, rows: Array, repair: bool, gathered: bool)
     # Where rows have been moved, a lost one may have been anywhere, and only the gap in time shows where.
     is_coarse = np.mean(steps[~breaks] == 0) > 0.02 if not breaks.all() else False
     lost = _changes(log.holes[rows]) & ~borders & (not shuffled and (not gathered or is_coarse))
-    if shuffled:
-        tied = (steps == 0) & ~breaks
-        if repair and tied.sum() > max(len(rows) / 50, 10):
-            raise InputError(f"The rows are not in order of time, and many share a time. {SEVERAL_PLANTS}")
-        lost = (np.roll(tied, 1) | np.roll(tied, -1)) & repair
-    return Order(rows, breaks, lost, steps)
+    return Order(rows, breaks, lost, steps, bool(shuffled))
 
 
 def _gaps(order: Order, labels: Array, reading: Reading) -> Array:
@@ -162,7 +164,7 @@ def _gaps(order: Order, labels: Array, reading: Reading) -> Array:
         typical[many] = ranked[(np.cumsum(counts) - counts + (counts - 1) // 2)[many]]
         typical[np.abs(np.log(typical / overall)) < 0.2] = overall
     ratios = steps / typical[labels]
-    if reading.repair and np.mean(np.abs(ratios[forward] - 1) <= 0.5) < 0.5:
+    if reading.repair and np.mean(np.abs(ratios[forward] - 1) < 0.45) < 0.5:
         raise InputError(
             f"The steps in {reading.time!r} are irregular, so rows do not stand for equal times. Resample them, as in "
             f"--every 1min, or take them as they are with --max-gap. {SEVERAL_PLANTS}"
@@ -170,32 +172,33 @@ def _gaps(order: Order, labels: Array, reading: Reading) -> Array:
     return np.asarray(~order.breaks & ((steps < 0) | (ratios > 1.5)))
 
 
-def _breaks_at_ties(state: Array, ties: Array, breaks: Array, reading: Reading) -> Array:
-    if ties.sum() <= max(len(ties) / 50, 2):
-        # One of the two rows is a stranger, and if they differ much there is no telling which.
-        unlike = np.zeros(len(ties), bool)
-        unlike[ties] = plants.large_moves(state, np.flatnonzero(ties))
-        return np.asarray(ties | np.roll(unlike, 1) | np.roll(unlike, -1))
-    if not plants.ties_are_steps(state, ties, ~ties & ~breaks):
+def _doubtful_ties(state: Array, ties: Array, breaks: Array, shuffled: bool, reading: Reading) -> Array:
+    """The rows that share a time and cannot be placed. `ties` marks those whose next row has the same time."""
+    starts, lengths = runs(ties)
+    doubtful = np.zeros(len(ties), bool)
+    # The hour that comes twice in autumn, once sorted, is a few ties together. A coarse clock has them all along.
+    are_few = ties.sum() <= max(len(ties) / 50, 10)
+    are_spread = ties.sum() > 10 and np.ptp(starts) > len(ties) / 2
+    if shuffled or not (are_spread and plants.ties_are_steps(state, ties, ~ties & ~breaks)):
+        if are_few:
+            return np.asarray(ties | np.roll(ties, 1))
         raise InputError(
-            f"{ties.sum():,} rows have the same {reading.time!r} as the next, and do not follow on from each other. "
+            f"{ties.sum():,} rows have the same {reading.time!r} as another, and do not follow on from it. "
             f"{SEVERAL_PLANTS} If they are one plant's steps, oldest first, leave out --time."
         )
     # Where every tick of the clock has as many rows, one that has fewer has lost some.
-    starts, lengths = runs(ties)
-    usual, short = np.median(lengths), np.zeros(len(ties), bool)
-    if np.mean(lengths == usual) > 0.8 and 1 < usual < 20:
-        for start, length in zip(starts[lengths < usual], lengths[lengths < usual], strict=True):
-            if start and not breaks[start - 1 : start + length + 1].any():
-                short[start - 1 : start + length + 1] = True
-    return short
+    usual = np.median(lengths)
+    if np.mean(lengths == usual) > 0.8 and usual < 20 and ties.mean() > 0.45:
+        starts = np.flatnonzero(np.r_[True, ~ties[:-1]])
+        sizes = np.diff(starts, append=len(ties))
+        for start, size in zip(starts[sizes <= usual], sizes[sizes <= usual], strict=True):
+            doubtful[start : start + size] = start > 0 and not breaks[start - 1 : start + size].any()
+    return doubtful
 
 
-def _without_slow_stretches(log: Log, breaks: Array, gaps: Array, reading: Reading) -> tuple[Log, Array]:
+def _slow_stretches(gaps: Array, breaks: Array) -> Array:
     """Where the logger slowed down, every step is a gap. Each row would otherwise be an episode."""
-    slow = np.zeros(len(log), bool)
+    slow = np.zeros(len(gaps), bool)
     for start, length in zip(*runs(gaps), strict=True):
         slow[start + 1 : start + length + breaks[start + length]] = length >= 10
-    if slow.any():
-        log.notes.append(f"Some stretches of {reading.time!r} are logged more slowly. To use them too, give --every.")
-    return log.without(slow, "a slower rate than the rest", hole=False), breaks[~slow]
+    return slow

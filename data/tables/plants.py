@@ -17,9 +17,9 @@ def _mean_move(state: Array, rows: Array, lag: int = 1) -> Array:
 def _moving(state: Array) -> Array:
     """The columns that change on many rows, which set points and switches do not, less stand-ins for no reading."""
     state = state.copy()
-    for column, far in far_values(state).items():
+    for column, far in far_values(state, "sensor").items():
         state[far, column] = np.nan
-    return np.asarray(state[:, (np.abs(np.diff(state, axis=0)) > 0).mean(0) > 0.3])
+    return np.asarray(state[:, (np.abs(np.diff(state, axis=0)) > 0).sum(0) > 0.3 * len(state)])
 
 
 def _moves_by_lag(state: Array, breaks: Array, most: int) -> Array:
@@ -68,10 +68,3 @@ def ties_are_steps(state: Array, ties: Array, ticks: Array) -> bool:
     rows = np.arange(len(state) - 4)
     nearer = _mean_move(state, rows) < 0.9 * np.minimum(_mean_move(state, rows, 3), _mean_move(state, rows, 4))
     return bool(alike.all() and nearer.any())
-
-
-def large_moves(state: Array, rows: Array) -> Array:
-    """Whether the move from each of these rows to the next is far larger than is usual."""
-    state = _moving(state)
-    usual = np.quantile(np.abs(np.nan_to_num(np.diff(state[:MOST_ROWS], axis=0))), 0.9, axis=0)
-    return np.asarray((np.abs(state[rows + 1] - state[rows]) > 4 * usual).any(1))

@@ -83,8 +83,11 @@ def resampled(
     counts = np.maximum(np.where(breaks, np.floor(ticks + slack) + 1, np.roll(first, -1)) - first, 0)
     check_size(int(counts.sum()), len(log.numbers), 16 * len(log.numbers) * int(counts.sum()))
     source = np.repeat(np.arange(len(log)), counts.astype(np.int64))
-    if not len(source):
-        raise InputError(f"No stretch of it is as long as --every {reading.every}.")
+    if len(source) < 2:
+        raise InputError(
+            f"No stretch of it is as long as --every {reading.every}. If times are numbers but not seconds, "
+            "give a bare number in their own unit."
+        )
     grid = origin + every * (first[source] + np.arange(len(source)) - (np.cumsum(counts) - counts)[source])
 
     filled = _held(log, breaks, held)

@@ -40,7 +40,7 @@ class Roles:
             )
 
         def own(names: Sequence[str]) -> dict[str, str]:
-            return {columns[find(str(name), columns)]: str(name) for name in names}
+            return {columns[find(name, columns)]: name for name in names}
 
         observations, context = own(reading.observations), own(reading.context)
         self.seen = observations | {name: spelt for name, spelt in context.items() if name not in observations}

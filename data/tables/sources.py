@@ -36,7 +36,6 @@ def open_tables(paths: Sequence[Path], kinds: Sequence[str], reading: Reading) -
 
 def _open(path: Path, kind: str, reading: Reading) -> Table:
     wanted = [*reading.observations, *reading.actions, *reading.context, *filter(None, (reading.time, reading.episode))]
-    wanted = [str(name) for name in wanted]
     if kind == "parquet":
         from leadline.data.tables.typed import TypedTable
 

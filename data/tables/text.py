@@ -1,6 +1,5 @@
 """Delimited text. Below the header, every line that is not blank is a row or is counted with its reason."""
 
-import io
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
@@ -18,7 +17,7 @@ from leadline.data.reading import Reading
 from leadline.data.tables.cells import Cells
 from leadline.data.tables.header import Header, find_header, is_number, names_in, split
 from leadline.data.tables.numbers import settled
-from leadline.data.tables.summaries import FIRST, without_summaries
+from leadline.data.tables.summaries import FIRST, labelled_footer, without_summaries
 from leadline.errors import InputError
 
 HEAD_LINES, BLOCK_CHARACTERS, LONGEST_LINE = 200, 1 << 22, 1 << 21
@@ -44,6 +43,7 @@ class TextTable:
         body = [split(line, self.separator) for line in lines[self.header.line :] if line.strip()]
         self.sample = [cell for cells in body for cell in cells]
         self.labelled = _has_row_labels(body, len(self.columns))
+        self.unfilled = _unfilled_cells(body, len(self.columns))
         self.estimated_rows = size * len(head) // sum(map(len, head))
 
     def cite(self, place: int) -> str:
@@ -51,14 +51,17 @@ class TextTable:
 
     def read(self, names: Sequence[str], as_text: Collection[str]) -> Cells:
         check_size(self.estimated_rows, len(names), 16 * len(names) * self.estimated_rows)
-        scan, parts = _Scan(self, names), []
+        scan, parts, tail = _Scan(self, names), [], list[str]()
         with self.opened() as file:
             for block in _blocks(file, self.header):
                 part = scan.quickly(block) or scan.line_by_line(block)
                 for name in set(names) - set(as_text):
                     part.columns[name] = [settled(part.columns[name][0], self.separator, self.reading.decimal)]
                 parts.append(part)
-                check_size(scan.line, len(names), 16 * len(names) * len(part))
+                tail = [*tail[-1:], block]
+                if scan.line > 2 * self.estimated_rows:  # A compressed file has turned out larger.
+                    self.estimated_rows = scan.line
+                    check_size(scan.line, len(names), 16 * len(names) * scan.line)
         cells = Cells.joined(parts, apart=False)
         if cells.left_out[MISFIT] > len(cells):
             line, count = scan.first_misfit
@@ -66,7 +69,9 @@ class TextTable:
                 f"Line {line} has {count} cells, but the header on line {self.header.line} has {len(self.columns)}, "
                 "and most lines are like it. Give every column a name, and quote cells that hold the separator."
             )
-        return without_summaries(cells, timed=self.reading.time is not None)
+        last_lines = "".join(tail)[-(1 << 18) :].split("\n")[:-1]
+        footer = cells.places > scan.line - labelled_footer(last_lines, self.separator)
+        return without_summaries(cells, footer, timed=self.reading.time is not None)
 
 
 def _blocks(file: TextIO, header: Header) -> Iterator[str]:
@@ -91,6 +96,13 @@ def _has_row_labels(body: list[list[str]], width: int) -> bool:
     return int(labels[0]) > 0 and bool((np.diff([int(label) for label in labels]) > 0).all())
 
 
+def _unfilled_cells(body: list[list[str]], width: int) -> int:
+    """How many cells at the end of a line its writer leaves off when they are empty, as some spreadsheets do."""
+    widths = Counter(map(len, body))
+    common = [each for each, lines in widths.items() if lines > len(body) / 5]
+    return max(0, width - min(common, default=width)) if widths[width] else 0
+
+
 class _Scan:
     """Reads one block after another, keeping count."""
 
@@ -103,6 +115,7 @@ class _Scan:
         offset = int(self.table.labelled)
         self.positions = {FIRST: 0} | {name: find(name, header) + offset for name in self.names}
         self.width, self.under_header = len(header) + offset, True
+        self.least = max(self.width - self.table.unfilled, max(self.positions.values()) + 1)
 
     def quickly(self, block: str) -> Cells | None:
         """Arrow reads a block in which every line is plainly a row."""
@@ -115,7 +128,7 @@ class _Scan:
         used = [keys[position] for position in sorted({*self.positions.values(), *[self.width] * spare})]
         try:
             read = csv.read_csv(
-                io.BytesIO(data),
+                pa.BufferReader(data),
                 csv.ReadOptions(column_names=keys, use_threads=False, block_size=len(data) + 1),
                 csv.ParseOptions(delimiter=self.separator),
                 csv.ConvertOptions(column_types=dict.fromkeys(used, pa.string()), include_columns=used),
@@ -151,7 +164,7 @@ class _Scan:
         return Cells(columns, places, sections, holes, left_out)
 
     def _fits(self, cells: list[str]) -> bool:
-        return len(cells) >= self.width and not "".join(cells[self.width :]).strip()
+        return len(cells) >= self.least and not "".join(cells[self.width :]).strip()
 
     def _record(self, lines: list[str], at: int) -> tuple[list[str], int]:
         """The cells that begin on a line, and how many lines they take. A quoted cell never swallows a row."""

@@ -13,7 +13,6 @@ from leadline.data.formula import connect
 from leadline.data.schema import Array
 from leadline.data.tables.cells import Chunks, marks, text_of
 from leadline.data.tables.header import is_number
-from leadline.data.tables.numbers import is_text
 from leadline.errors import InputError
 
 DAY = 86_400
@@ -41,19 +40,31 @@ def from_numbers(values: Array) -> Times:
     known = values[~np.isnan(values)]
     if not len(known) or (known % 1).any() or known.min() < 0:
         return Times(values[None], "numbers")
-    digits, seconds = len(f"{known.max():.0f}"), np.full(len(values), np.nan)
-    if digits in (8, 10, 12, 14) and known.min() >= 19 * 10 ** (digits - 2) and known.max() < 21 * 10 ** (digits - 2):
-        stamps = pa.array(known.astype(np.int64) * 10 ** (14 - digits)).cast(pa.string())
-        parsed = pc.strptime(stamps, "%Y%m%d%H%M%S", "s", error_is_null=True)
-        if not parsed.null_count and pc.all(pc.equal(pc.strftime(parsed, "%Y%m%d%H%M%S"), stamps)).as_py():
-            seconds[~np.isnan(values)] = parsed.cast(pa.int64()).to_numpy()
-            return Times(seconds[None], "dates")
+    digits = len(f"{known.max():.0f}")
+    for century, lengths in ((0, (8, 10, 12, 14)), (20, (6, 8, 10, 12))):
+        if digits in lengths and (stamps := _compact_dates(known + century * 10**digits)) is not None:
+            seconds = np.full(len(values), np.nan)
+            seconds[~np.isnan(values)] = stamps
+            if not century or _unevenness(seconds) < _unevenness(values):
+                return Times(seconds[None], "dates")
     if 100 <= known.max() < 240_000 and (known % 100 < 60).all() and (known % 10_000 < 6000).all():
         clock = values * (100 if known.max() < 2400 else 1)
         seconds = clock // 10_000 * 3600 + clock // 100 % 100 * 60 + clock % 100
         if _unevenness(seconds) < _unevenness(values):
             return Times(seconds[None], "clock")
     return Times(values[None], "numbers")
+
+
+def _compact_dates(numbers: Array) -> Array | None:
+    """Seconds, if every number is a year followed by pairs of digits that make a date."""
+    stamps = numbers.astype(np.int64) * 10 ** (14 - len(f"{numbers.max():.0f}"))
+    if stamps.min() < 19 * 10**12 or stamps.max() >= 21 * 10**12:
+        return None
+    text = pa.array(stamps).cast(pa.string())
+    parsed = pc.strptime(text, "%Y%m%d%H%M%S", "s", error_is_null=True)
+    if parsed.null_count or not pc.all(pc.equal(pc.strftime(parsed, "%Y%m%d%H%M%S"), text)).as_py():
+        return None
+    return np.asarray(parsed.cast(pa.int64()).to_numpy())
 
 
 def _unevenness(times: Array) -> int:
@@ -63,16 +74,14 @@ def _unevenness(times: Array) -> int:
 
 def from_cells(chunks: Chunks, form: str | None, cite: Callable[[int], str]) -> Times:
     if all(pa.types.is_duration(chunk.type) for chunk in chunks):
-        return Times(
-            np.concatenate([_seconds(chunk.cast(pa.duration("us"), safe=False)) for chunk in chunks])[None], "numbers"
-        )
-    if not any(map(is_text, chunks)) and all(pa.types.is_timestamp(chunk.type) for chunk in chunks):
-        return Times(np.concatenate([_seconds(c.cast(pa.timestamp("us"), safe=False)) for c in chunks])[None], "dates")
+        return Times(_seconds(chunks, pa.duration("us")), "clock")
+    if all(pa.types.is_timestamp(chunk.type) for chunk in chunks):
+        return Times(_seconds(chunks, pa.timestamp("us")), "dates")
     text = text_of(chunks)
     text = pc.if_else(pc.match_substring_regex(text, r"^[^#]*\d"), text, None)
     if form is None:
         with suppress(pa.ArrowInvalid):
-            return Times(_seconds(text.cast(pa.timestamp("us")))[None], "dates")
+            return Times(_seconds([text], pa.timestamp("us")), "dates")
     # A zone's name is ambiguous, but only its change to and from summer time matters.
     has_offset = marks(pc.match_substring_regex(text, r":\d\d(\.\d+)? ?[+-]\d"))
     summer = marks(pc.match_substring_regex(text, _SUMMER)) & ~has_offset
@@ -87,8 +96,9 @@ def from_cells(chunks: Chunks, form: str | None, cite: Callable[[int], str]) -> 
     return Times(readings, "clock" if is_clock else "dates")
 
 
-def _seconds(microseconds: pa.Array) -> Array:
-    return np.asarray(microseconds.cast(pa.int64()).to_numpy(zero_copy_only=False) / 1e6)
+def _seconds(chunks: Chunks, unit: pa.DataType) -> Array:
+    counts = [chunk.cast(unit, safe=False).cast(pa.int64()).to_numpy(zero_copy_only=False) for chunk in chunks]
+    return np.asarray(np.concatenate(counts)[None] / 1e6)
 
 
 def _stages() -> list[list[tuple[str, list[object]]]]:
