@@ -1,24 +1,27 @@
 """`leadline inspect`."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from leadline.console import figure, show, show_json, show_table
 from leadline.data.audit import Audit, audit
-from leadline.data.dataset import Dataset
-from leadline.data.load import load_dataset
+from leadline.data.load import Source, load_dataset
 
 
-def inspect(data: str | Path | Dataset, json: bool = False, **options: Any) -> Audit:
+def inspect(data: Source, json: bool = False, **options: Any) -> Audit:
     """Say what a dataset holds, and what looks wrong with it.
 
     Args:
-        data: A file, a folder, a D4RL name or a Minari id.
+        data: Files, a folder, a glob, a D4RL name or a Minari id.
         json: Print JSON instead of a table.
         options: Fields of `Reading`.
     """
-    found = audit(load_dataset(data, **options))
+    dataset = load_dataset(data, **options)
+    found = audit(dataset)
+    if dataset.from_table or dataset.schema.context:
+        from leadline.dynamics.plant import excitation, roles
+
+        found.warnings.extend(excitation.warnings_for(dataset) if roles.is_plant(dataset) else [])
     if json:
         show_json(asdict(found))
         return found

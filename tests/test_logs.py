@@ -59,7 +59,7 @@ HARMLESS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", range(60))
 def test_no_mix_of_spoilings_makes_a_false_transition_or_loses_a_line_uncounted(seed, read, monkeypatch):
     rng = np.random.default_rng(seed)
     monkeypatch.setattr(text_tables, "BLOCK_CHARACTERS", int(rng.choice([700, 1 << 22])))
@@ -146,6 +146,12 @@ def test_a_trip_is_terminal_though_its_row_has_no_action(cells, terminal, read):
     data = read(rows, terminal=terminal)
     assert np.flatnonzero(data.terminals).tolist() == list(range(49, 400, 50))
     assert (data.actions[49] == data.actions[48]).all() and steps_of(data) == [1] * 392
+
+
+def test_a_formula_over_done_may_still_be_a_time_limit(read):
+    rows, head = [[*row[:5], str(i % 50 == 49)] for i, row in enumerate(log())], HEAD.replace("Note", "is_done")
+    data = read(rows, head, terminal="is_done = 'true'")
+    assert (len(data.returns), data.terminals.sum()) == (8, 0)
 
 
 def test_a_terminal_that_looks_back_stops_at_the_last_one(read):

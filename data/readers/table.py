@@ -19,7 +19,6 @@ with needs_extra("tables", "Reading a table"):
     import duckdb
     import pyarrow as pa
 
-    from leadline.data.formula import plain
     from leadline.data.repairs.time_limit import find_time_limit
     from leadline.data.tables import order, plants, resample, tuples
     from leadline.data.tables.cells import Table
@@ -137,15 +136,14 @@ def _steps(log: Log, breaks: Array, flags: Array, roles: Roles, reading: Reading
         steps.leave_out(np.isnan(log.numbers[name]), f"empty {name}")
     if reading.repair:
         steps.doubt_signals(discrete="discrete" in reading.action_type)
-        for name in roles.required[len(names) + len(roles.controlled) :]:
+        for name in roles.only_in_formulas:
             steps.doubt_payments(name, log.numbers[name])
     problem = f"{reading.terminal!r} is neither true nor false"
     _refuse(log, ~steps.unusable & ~np.isin(flags, (0, 1)), problem, "Use a comparison, such as x > 0")
 
     # A condition, or a row on which nothing more was done, says why an episode ended. A bare flag does not.
-    time_limit, terminal = reading.time_limit, roles.terminal
-    is_flag = terminal is None or (terminal.tree["class"] == "COLUMN_REF" and not idle)
-    if time_limit is None and terminal and not (is_flag or any("done" in plain(name) for name in terminal.columns)):
+    time_limit = reading.time_limit
+    if time_limit is None and not roles.ends_by_count and (idle or roles.ends_by_condition):
         time_limit = 0
         if reading.repair and (length := find_time_limit(terminals, steps.ends, rewards)):
             steps.notes.append(f"Episodes end after {length} rows. If that is a time limit, use --time-limit {length}.")

@@ -1,5 +1,6 @@
 """Which column plays which part."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,6 +15,7 @@ from leadline.data.tables.log import Log
 from leadline.errors import InputError
 
 LEROBOT = {"observations": ("observation.state",), "actions": ("action",), "episode": "episode_index"}
+_NO_CAUSE = {"done", "dones", "end", "last", "terminal", "terminals", "step", "timestep"}
 
 
 def with_lists(table: Table, reading: Reading) -> Reading:
@@ -61,6 +63,14 @@ class Roles:
         """The columns without which a row is left out."""
         self.numbers = list(dict.fromkeys([*self.required, *following, *(i.column for i in inputs if not i.text)]))
         self.texts = list(dict.fromkeys(each.column for each in inputs if each.text))
+        others = (each.column for each in inputs if not each.text and each.column not in self.seen | self.controlled)
+        self.only_in_formulas = list(dict.fromkeys(others))
+
+        terminal = self.terminal
+        self.ends_by_condition = terminal is not None and terminal.tree["class"] != "COLUMN_REF"
+        words = re.findall("[a-z]+", plain(" ".join(terminal.columns if terminal else ())))
+        self.ends_by_count = bool(_NO_CAUSE.intersection(words))
+        """Whether the terminal reads a flag or a counter that says only that an episode is over, and not why."""
 
     def rewards(self, log: Log, ends: Array) -> Array:
         return self.reward(log.numbers, len(log), ends, log.texts)
