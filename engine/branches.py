@@ -89,7 +89,7 @@ class Part:
         self.outputs, self.inputs = outputs, [node for node in module.graph.nodes if node in needed and node in given]
         copies = {node: graph.placeholder(node.name) for node in self.inputs}
         for node in self.inputs:
-            copies[node].meta["val"] = node.meta["val"].contiguous()
+            copies[node].meta["val"] = node.meta["val"] if node.op == "placeholder" else node.meta["val"].contiguous()
         for node in module.graph.nodes:
             if node in needed and node not in given:
                 copies[node] = graph.node_copy(node, copies.__getitem__)

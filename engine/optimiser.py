@@ -86,7 +86,7 @@ class TrainingStep(nn.Module):
                 for follower, leader, rate in update.targets
                 for behind, ahead in zip(follower.parameters(), leader.parameters(), strict=True)
             ]
-            fused = any(network.kernels for network in networks_in(learner)) and _one_each(descents, followings)
+            fused = any(network.kernels for network in networks_in(learner)) and _can_fuse(descents, followings)
             (_write_fused if fused else _write)(descents, followings, epsilon, learner.step)
 
             metrics = {f"loss/{name}": value for name, value in losses.items()}
@@ -110,8 +110,10 @@ def _write(descents: Sequence[Descent], followings: Sequence[Following], epsilon
     step.add_(1)
 
 
-def _one_each(descents: Sequence[Descent], followings: Sequence[Following]) -> bool:
+def _can_fuse(descents: Sequence[Descent], followings: Sequence[Following]) -> bool:
     """The kernel writes all tensors at once, so each must be written once, and follow a weight that no other does."""
+    if not all(each[0].is_contiguous() for each in (*descents, *followings)):
+        return False
     weights, leaders = {id(each.weight) for each in descents}, {id(each.ahead) for each in followings}
     written = weights | {id(each.behind) for each in followings}
     return len(written) == len(descents) + len(followings) and len(leaders & weights) == len(followings)

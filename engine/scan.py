@@ -29,7 +29,7 @@ class Scan:
         rehearsal = memory.rehearse(step, example, runtime)
         self.step, self.noise_used = step, rehearsal.used
         self.output_shapes = [(len(example), *shape[1:]) for shape in rehearsal.output_shapes]
-        inputs = [example, *(example.new_zeros(len(example), count) for count in self.noise_used)]
+        inputs = [example.contiguous(), *(example.new_zeros(len(example), count) for count in self.noise_used)]
         self.runner = self._first_that_works(inputs, runtime)
         self.runtime, self.state = self.runner.runtime, self.runner.state
         set_products(step, runtime.products)
@@ -40,7 +40,7 @@ class Scan:
 
         Only `members` are sure to be run. What happens to the others, and their outputs, is unspecified.
         """
-        return self.runner([rows, *draw(generators, len(rows), self.noise_used)], members)
+        return self.runner([rows.contiguous(), *draw(generators, len(rows), self.noise_used)], members)
 
     def _first_that_works(self, inputs: list[Tensor], runtime: Runtime) -> Runner:
         reasons: dict[str, list[str]] = {}

@@ -7,7 +7,10 @@ from unittest.mock import Mock, patch
 import torch
 
 from leadline.engine.layers import StackedMLP, set_products
+from leadline.engine.learner import Update
+from leadline.engine.optimiser import TrainingStep
 from leadline.engine.runtime import Runtime
+from tests.helpers import check_traced_step, small_trainer
 
 # Sizes, population, copies, copies of the input, batch, activation, normalise.
 CASES = [
@@ -43,11 +46,25 @@ def check_values(device, precision, tolerance, cases=CASES):
 
 def check_training():
     """The operators under tracing, split into parts, against plain products and plain Adam."""
-    from tests.helpers import check_traced_step, small_trainer
-
     graph = check_traced_step(small_trainer("sac", runtime=Runtime(triton=True)), small_trainer("sac"))
     launches = Counter(str(node.target).split(".")[1] for node in graph.graph.nodes if "leadline" in str(node.target))
     assert launches == {"mlp": 5, "mlp_backward": 3, "mlp_gradients": 2, "adam": 1}
+
+
+def check_weight_decay():
+    """Weights shrink by each member's own share, and biases do not."""
+    steps = [TrainingStep(small_trainer("bc").learner) for _ in range(2)]
+    rows = torch.rand(2, 32, steps[0].learner.Batch.width(steps[0].learner.space))
+    for step, kernels in zip(steps, ("float32", None), strict=True):
+
+        def shrinking(batch, noise, update=step.learner.update):
+            ((name, loss),) = update(batch, noise).losses.items()
+            return Update({name: loss._replace(shrink=torch.tensor([[0.1], [0.5]]))})
+
+        step.learner.update = shrinking
+        set_products(step, torch.float32, kernels)
+        step(rows, None)
+    torch.testing.assert_close(*(step.state_dict() for step in steps))
 
 
 def check_compiles_for_hopper():
@@ -68,8 +85,6 @@ def check_compiles_for_hopper():
         run_case(([23, 256, 256, 1], 1, 2, 1, 256, "relu", True), "cpu", "tf32")
         run_case(([23, 200, 200, 200, 37], 32, 1, 1, 256, "silu", False), "cpu", "bfloat16")
         assert len(compiled) == 8 and all("mma" in kernel.asm["ptx"] for kernel in compiled)
-        from tests.helpers import small_trainer
-
         trainer = small_trainer("dqn", discrete=True, layer_norm=False)
         set_products(trainer.learner, torch.float32, "float32")
         trainer.training_step(torch.zeros(2, 32, trainer.learner.Batch.width(trainer.learner.space)), None)
@@ -80,5 +95,6 @@ if __name__ == "__main__":
     if sys.argv[1] == "interpret":
         check_values("cpu", "float32", 1e-5)
         check_training()
+        check_weight_decay()
     else:
         check_compiles_for_hopper()
