@@ -13,6 +13,7 @@ from torch import Tensor
 
 from leadline.dynamics.model import Step, ran_away
 from leadline.dynamics.pessimism import Penalty
+from leadline.dynamics.uncertainty import Prediction
 from leadline.engine.actuators import Actuators
 from leadline.engine.config import Size, Weight
 from leadline.engine.learner import Loss, Update
@@ -68,25 +69,33 @@ class Gradient(PolicyLearner[GradientConfig]):
         for weight in self.policy.parameters():
             weight.register_hook(_direction)
 
+    def unroll(self, states: Tensor, noise: Noise) -> tuple[Step, Tensor]:
+        """Every step, side by side, and the last states. What the next state does not need is left until the end."""
+        model, trace = self.model, []
+        for _ in range(self.horizon):
+            seen = model.observe(states)
+            actions = self.actuators(self.policy(seen), seen)
+            prediction = model.predict(states, actions)
+            outcome = model.sample(states, prediction, noise, None)
+            trace.append((prediction, states, actions, outcome))
+            states = model.advance(states, actions, outcome).state
+        predictions, *columns = zip(*trace, strict=True)
+        before, actions, outcomes = (torch.cat(column, 1) for column in columns)
+        step, _ = model.transition(before, actions, Prediction.joined(predictions), outcomes)
+        return self.pessimism(step), states
+
     def update(self, batch: Transitions, noise: Noise) -> Update:
         assert isinstance(batch, NumberedTransitions)
         model, goes_on = self.model, noise.uniform(self.config.batch_size) < self.going * (1 - RESTART)
         states = torch.where(goes_on[..., None], self.states, model.start(batch.observations, batch.numbers, noise))
-        alive, steps, chances = torch.ones_like(self.going), [], []
-        for _ in range(self.horizon):
-            seen = model.observe(states)
-            step, states = model.step(states, self.actuators(self.policy(seen), seen), noise)
-            steps.append(step)
-            chances.append(alive)
-            alive = alive * (1 - step.terminals) * (1 - step.cut)
+        step, states = self.unroll(states, noise)
+        lasting = ((1 - step.terminals) * (1 - step.cut)).unflatten(1, (self.horizon, -1)).cumprod(1)
+        chance = torch.cat([torch.ones_like(lasting[:, :1]), lasting[:, :-1]], 1).flatten(1)
         self.states.copy_(states.detach().nan_to_num())
-        self.going.copy_(alive.detach() * ~ran_away(model.observe(states), batch.observations))
+        self.going.copy_(lasting[:, -1].detach() * ~ran_away(model.observe(states), batch.observations))
 
-        step, chance = self.pessimism(Step.joined(steps)), torch.cat(chances, 1)
-        gains, metrics = (
-            step.rewards - step.penalties,
-            {"policy/reward": step.rewards, "policy/penalty": step.penalties},
-        )
+        gains = step.rewards - step.penalties
+        metrics = {"policy/reward": step.rewards, "policy/penalty": step.penalties}
         if len(self.constraints):
             used, costs = self.constraints(step)
             gains = gains - self.constraints.charge(costs)

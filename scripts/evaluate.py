@@ -134,7 +134,7 @@ def _played(run: Path, loaded: Loaded, env: str, episodes: int, seed: int) -> li
     if record.relabelled and not formula:
         say("This run's data was relabelled in Python, but these returns are of the environment's own reward.")
     new_reward = reward_formula(formula, policies.schema) if formula else None
-    returns = simulate(policies, env, episodes, seed, new_reward=new_reward).returns
+    returns = simulate(policies, env, episodes, seed, new_reward=new_reward, data=record.data).returns
     reference = record.reference_scores if record.own_reference else tasks.reference_scores(env)
     means = [None if each.diverged else float(own.mean()) for each, own in zip(about.members, returns, strict=True)]
     return [
