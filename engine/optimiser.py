@@ -112,11 +112,11 @@ def _write(descents: Sequence[Descent], followings: Sequence[Following], epsilon
 
 def _can_fuse(descents: Sequence[Descent], followings: Sequence[Following]) -> bool:
     """The kernel writes all tensors at once, so each must be written once, and follow a weight that no other does."""
-    if not all(each[0].is_contiguous() for each in (*descents, *followings)):
+    written_to = [*(each.weight for each in descents), *(each.behind for each in followings)]
+    if not all(tensor.is_contiguous() for tensor in written_to):
         return False
     weights, leaders = {id(each.weight) for each in descents}, {id(each.ahead) for each in followings}
-    written = weights | {id(each.behind) for each in followings}
-    return len(written) == len(descents) + len(followings) and len(leaders & weights) == len(followings)
+    return len(set(map(id, written_to))) == len(written_to) and len(leaders & weights) == len(followings)
 
 
 def _write_fused(descents: Sequence[Descent], followings: Sequence[Following], epsilon: Tensor, step: Tensor) -> None:

@@ -25,7 +25,8 @@ def covering(size: int, most: int = 256) -> int:
 
 def roomy(device: torch.device) -> bool:
     """Cards for data centres have 164 kB of shared memory or more, and others 99 kB."""
-    return device.type != "cuda" or torch.cuda.get_device_properties(device).shared_memory_per_block_optin > 160_000
+    card: Any = torch.cuda.get_device_properties(device) if device.type == "cuda" else None
+    return card is None or bool(card.shared_memory_per_block_optin > 160_000)
 
 
 def by_rows(rows: int, dot: str, backward: bool, device: torch.device) -> Options:
