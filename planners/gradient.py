@@ -26,7 +26,7 @@ from leadline.planners.pid import tune_loops
 from leadline.planners.starts import Starts
 from leadline.policies.base import PolicyConfig, PolicyLearner
 from leadline.policies.clone import linear_law
-from leadline.policies.feedback import FeedbackActor, on_scale, view_of
+from leadline.policies.feedback import FeedbackActor, fill_views, on_scale
 from leadline.policies.method import Method, Setup
 
 # A rollout goes on from one update to the next, and restarts from the logs with this chance.
@@ -59,7 +59,7 @@ class Gradient(PolicyLearner[GradientConfig]):
         self.register_buffer("states", torch.zeros(members, self.config.batch_size, self.model.width))
         self.register_buffer("going", torch.zeros(members, self.config.batch_size))
 
-        self.policy.view.copy_(view_of(data, scaling))
+        fill_views(self.policy, data, scaling)
         self.policy.reach.copy_(torch.tensor(scaling.actions.apply(data.actions).std(0).clip(min=0.1)))
         for member, law in enumerate(self.policy.law):
             if schema.history >= 2:

@@ -19,7 +19,7 @@ from leadline.engine.noise import Noise
 from leadline.engine.spaces import Space
 from leadline.engine.transitions import Transitions
 from leadline.policies.base import PolicyConfig, PolicyLearner
-from leadline.policies.feedback import FeedbackActor, view_of
+from leadline.policies.feedback import FeedbackActor, fill_views
 from leadline.policies.method import Method, Setup
 
 MOST_ROWS, MOST_ROUNDS = 40_000, 20
@@ -66,7 +66,7 @@ class Clone(PolicyLearner[CloneConfig]):
     def prepare(self, setup: Setup) -> None:
         law, errors = linear_law(setup.data, setup.scaling)
         self.policy.law.copy_(law)
-        self.policy.view.copy_(view_of(setup.data, setup.scaling))
+        fill_views(self, setup.data, setup.scaling)
         self.policy.reach.copy_(errors.std(0) + 1e-6)
 
     def update(self, batch: Transitions, noise: Noise) -> Update:

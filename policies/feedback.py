@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from leadline.data.dataset import Dataset
 from leadline.data.episodes import evenly
@@ -37,6 +37,31 @@ class FeedbackActor(Actor):
 
     def forward(self, observations: Tensor) -> Tensor:
         return self.unbounded(observations).clamp(-1, 1)
+
+
+class Viewed(nn.Module):
+    """A stacked network that sees its first `features` inputs as `view_of` shows them."""
+
+    view: Tensor
+
+    def __init__(self, network: StackedMLP, features: int) -> None:
+        super().__init__()
+        self.network = network
+        self.register_buffer("view", torch.eye(features + 1, features)[None])
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        view, features = self.view[:, None], self.view.shape[-1]
+        viewed = inputs[..., :features] @ view[:, :, :-1] + view[:, :, -1:]
+        outputs: Tensor = self.network(torch.cat([viewed, inputs[..., features:]], -1))
+        return outputs
+
+
+def fill_views(module: nn.Module, data: Dataset, scaling: Scaling) -> None:
+    """Set every `Viewed` and `FeedbackActor` within it to these logs' view."""
+    if parts := [part for part in module.modules() if isinstance(part, Viewed | FeedbackActor)]:
+        view = view_of(data, scaling)
+        for part in parts:
+            part.view.copy_(view)
 
 
 def on_scale(law: Array, scaling: Scaling) -> Tensor:
