@@ -1,9 +1,11 @@
+import numpy as np
 import pytest
 import torch
 from hypothesis import settings
 
 import leadline
-from tests.helpers import ORACLE, TINY_ENSEMBLE, slider_data
+from leadline.scripts.cli import main
+from tests.helpers import ORACLE, TINY_ENSEMBLE, slider_arrays, slider_data
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
@@ -25,3 +27,20 @@ def slider_models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     options = ORACLE | TINY_ENSEMBLE | {"steps": 600, "rate": 0.01}
     return {d: leadline.train_dynamics(slider_data(discrete=d), folder / str(d), **options) for d in (False, True)}
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs a command line in a folder that holds logs.npz, and gives its status, output and messages."""
+    monkeypatch.chdir(tmp_path)
+    np.savez("logs.npz", **slider_arrays(200))
+
+    def run(line, *more):
+        capsys.readouterr()
+        try:
+            status = main([*line.split(), *more])
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run

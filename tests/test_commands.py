@@ -10,27 +10,11 @@ import pytest
 
 import leadline
 from leadline.jobs.methods import METHODS
-from leadline.scripts.cli import COMMANDS, main
-from tests.helpers import ORACLE, TINY, slider_arrays, slider_data
+from leadline.scripts.cli import COMMANDS
+from tests.helpers import ORACLE, TINY, slider_data
 
 ROOT = Path(__file__).parents[1]
 SMALL = "--steps 50 --width 8 --device cpu"
-
-
-@pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    np.savez("logs.npz", **slider_arrays(200))
-
-    def run(line, *more):
-        capsys.readouterr()
-        try:
-            status = main([*line.split(), *more])
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capsys.readouterr()
-
-    return run
 
 
 def test_one_command_goes_from_a_file_to_a_policy_and_its_model(cli):
