@@ -66,6 +66,9 @@ class Pessimism(Config):
     uncertainty: str | Measure = "total"
     """The measure: total, epistemic, aleatoric, disagreement, max-std, max-covariance, or your own as module:name."""
 
+    def ignored(self) -> set[str]:
+        return {"uncertainty"} if type(self).apply is Pessimism.apply else set()
+
     def constants(self, stakes: Stakes) -> dict[str, float]:
         return {}
 
@@ -160,6 +163,9 @@ class PenaltyOrHalt(Penalty):
     def chosen(self) -> Pessimism:
         form = Penalty() if self.form == "penalty" else Halt()
         return form.changed({name: getattr(self, name) for name in form.hints()})
+
+    def ignored(self) -> set[str]:
+        return self.hints().keys() - {"form", *self.chosen.hints()}
 
     def constants(self, stakes: Stakes) -> dict[str, float]:
         return self.chosen.constants(stakes)

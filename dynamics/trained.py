@@ -95,6 +95,11 @@ class Dynamics:
     checks: list[Check] = field(default_factory=list)
 
     @classmethod
+    def ignores(cls) -> tuple[str, ...]:
+        """Settings of its `Config` that it never reads, and which are therefore refused."""
+        return ()
+
+    @classmethod
     def plan(cls, config: Any, data: Dataset) -> tuple[Any, int]:
         """The settings with any that depend on the data filled in, and how many member-updates the engine will run."""
         return config, 0
@@ -150,6 +155,8 @@ class Dynamics:
             prediction = self.on_logs(data, rows, standardised=standardised).scaled(self.units(standardised))
             for measure in measures:
                 quantiles = np.quantile(measure_of(measure)(prediction)[0].numpy(), QUANTILES)
+                if not (quantiles[0] >= 0 and 0 < quantiles[-1] < np.inf) and measure not in MEASURES:
+                    raise InputError(f"{name_of(measure)} must be finite and never negative, and not always 0.")
                 self.held_out[_key(measure, standardised)] = torch.tensor(quantiles).float()
 
     def recalibrate(self, errors: Array) -> None:

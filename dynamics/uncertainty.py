@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from leadline.parts import missing
+from leadline.errors import InputError
+from leadline.parts import missing, name_of
 
 
 @dataclass(frozen=True)
@@ -82,3 +83,14 @@ def measure_of(measure: str | Measure) -> Measure:
     if measure not in MEASURES:
         raise missing("uncertainty measure", measure)
     return MEASURES[measure]
+
+
+def check_measure(measure: str | Measure) -> None:
+    """Refuse one of the user's own that could not be stored or used."""
+    if isinstance(measure, str):
+        return
+    if not callable(measure) or MEASURES.get(name := name_of(measure), measure) != measure:
+        raise InputError(f"A measure is a function of a Prediction with a name of its own, which {measure!r} is not.")
+    values = torch.linspace(1, 2, 2 * 3 * 5 * 70).view(2, 3, 5, 70)
+    if getattr(measure(Prediction(values, values, values[..., 0])), "shape", None) != (2, 5):
+        raise InputError(f"{name} must give one number for each row: a tensor shaped (population, batch).")

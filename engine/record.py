@@ -52,6 +52,16 @@ class PolicyRecord(Record):
     own_reference: bool = False
     relabelled: bool = False
 
+    def __post_init__(self) -> None:
+        seeds = [member.seed for member in self.members]
+        if min(seeds, default=-1) < 0 or self.episodes < 1 or (self.share or 1) < 1:
+            raise ValueError("it needs members with seeds of 0 or more, and episodes and a share of 1 or more")
+
+    @property
+    def stock_env(self) -> str | None:
+        """The environment, unless the data gives it arguments, with which its known rules may not hold."""
+        return None if self.env == self.data.env and self.data.env_arguments else self.env
+
 
 @dataclass(frozen=True)
 class Candidate:

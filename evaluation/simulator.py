@@ -32,7 +32,7 @@ class Outcome(NamedTuple):
 
 def make_env(name: str, data: Dataset | DataRecord | None = None) -> Env:
     """The environment, with observations flattened into vectors. If `data` came from it, it is made as it was then."""
-    arguments = {}
+    arguments: dict[str, Any] = {}
     if data is not None and data.env == name:
         arguments = data.env_arguments | {"max_episode_steps": data.env_steps}
     try:

@@ -25,6 +25,7 @@ from leadline.jobs.known import known_outcomes
 from leadline.jobs.loading import load_dynamics
 from leadline.jobs.methods import stored_method
 from leadline.jobs.policy_job import train_policies
+from leadline.jobs.prepare import check_fits
 from leadline.jobs.results import Run
 from leadline.jobs.shares import SHARES, gather, shares
 from leadline.parts import Using
@@ -76,6 +77,7 @@ class Job:
     def policies(self, record: PolicyRecord) -> dict[str, Any]:
         folder, data = self.folder, self.data
         method = stored_method(record.method, record.settings, self.using)
+        check_fits(record, method, data)
         if record.ensemble is not None:
             self.pool(data, [self._part(RunFolder(folder.path / "dynamics"), record.ensemble)])
         dynamics = load_dynamics(folder.path, self.using) if record.model_based else None
@@ -88,8 +90,8 @@ class Job:
             self.pool(data, [self._part(*share) for share in shares(folder)])
             return gather(folder)
 
-        known = known_outcomes(record.reward_function, record.terminal_function, record.env, self.using)
-        ends = record.terminal_function is not None or tasks.known_to_end(record.env)
+        known = known_outcomes(record.reward_function, record.terminal_function, record.stock_env, self.using)
+        ends = record.terminal_function is not None or tasks.known_to_end(record.stock_env)
         runtime = self._runtime(record, None if method.compiles else "cpu")
         setup = Setup(Population(method, record.members), data, record.schema, runtime, dynamics, known, ends)
         return train_policies(setup, record, folder, self.watchers)

@@ -50,6 +50,7 @@ class PolicyFile:
     scaling: Scaling
     runtime: Runtime = field(default_factory=Runtime)
     env: str | None = None
+    """The task whose termination rule its model keeps to."""
     reward_function: str | None = None
     terminal_function: str | None = None
 

@@ -11,6 +11,7 @@ from leadline.parts import Using, chosen, name_of, needed, offered
 
 if TYPE_CHECKING:
     from leadline.data.schema import Schema
+    from leadline.engine.population import Population
     from leadline.policies.method import Method
 
 # The module that exports each one under its own name, and what it is.
@@ -71,14 +72,13 @@ def _form(method: Method) -> list[object]:
 
 def configured(method: Method, settings: Mapping[str, Any]) -> Method:
     """With the settings that a user gave, among which a measure may be their own."""
-    from leadline.dynamics.uncertainty import MEASURES
+    from leadline.dynamics.uncertainty import MEASURES, check_measure
 
     method = method.changed(settings)
     if method.pessimism is None:
         return method
     measure = chosen("uncertainty", method.pessimism.uncertainty, MEASURES)
-    if not isinstance(measure, str) and (not callable(measure) or MEASURES.get(name_of(measure), measure) != measure):
-        raise InputError(f"A measure is a function of a Prediction with a name of its own, which {measure!r} is not.")
+    check_measure(measure)
     return method.changed({"uncertainty": name_of(measure) if name_of(measure) in MEASURES else measure})
 
 
@@ -97,3 +97,10 @@ def check_learner(method: Method, schema: Schema) -> None:
         kind = "discrete" if schema.discrete else "continuous"
         able = ", ".join(name for name in METHODS if built_in(name).learner_for(schema))
         raise InputError(f"The data has {kind} actions, which {method.name} cannot learn. These methods can: {able}.")
+
+
+def refuse_ignored(usual: Method, population: Population[Method], schema: Schema) -> None:
+    """Refuse what the user changed or swept, if it has no effect on any member."""
+    ignored = set.intersection(*(each.ignored_on(schema) for each in population.configs))
+    whose = f"{usual.name}, with {'discrete' if schema.discrete else 'continuous'} actions and these other settings"
+    usual.refuse(ignored, population.config.values(), population.members[0].settings, whose)

@@ -30,7 +30,7 @@ def train_policies(setup: Setup, record: PolicyRecord, folder: RunFolder, watche
     values = ValueWatch(trainer, names, setup.rewards, discounts, float(setup.scaling.rewards.scale[0]))
     monitors = [saver, values]
     if env is not None:
-        play = partial(simulate, name=env, discounts=discounts, new_reward=data.new_reward)
+        play = partial(simulate, name=env, discounts=discounts, new_reward=data.new_reward, data=data)
         simulator = SimulatorRuns(trainer, saver.snapshot, play, record.episodes, interim=not saver.actor.plans)
         monitors.append(simulator)
     if setup.dynamics and setup.dynamics.mappable and (imagination := getattr(trainer.source, "imagination", None)):
@@ -81,7 +81,7 @@ class PolicySaver(Monitor):
             for member, status in zip(record.members, self.trainer.status.tolist(), strict=True)
         ]
         about = PolicyFile(
-            record.method, setup.method.values(), members, setup.schema, setup.scaling, setup.runtime, record.env,
+            record.method, setup.method.values(), members, setup.schema, setup.scaling, setup.runtime, record.stock_env,
             record.reward_function, record.terminal_function,
         )  # fmt: skip
         tensors = self.actor.state_dict(prefix="actor.") | self.support.state_dict(prefix="support.")

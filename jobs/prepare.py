@@ -1,14 +1,13 @@
 """Everything that is checked before a run starts, and the record that it then gets."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from leadline.console import say
 from leadline.data import tasks
 from leadline.data.audit import audit
 from leadline.data.dataset import Dataset
-from leadline.data.load import load_dataset
+from leadline.data.load import Source, load_dataset
 from leadline.data.reading import Reading
 from leadline.data.recorded import DataRecord
 from leadline.data.schema import Schema
@@ -21,6 +20,7 @@ from leadline.engine.options import Compile, Precision
 from leadline.engine.population import Population, stack
 from leadline.engine.record import DynamicsRecord, PolicyRecord, Record
 from leadline.engine.runtime import Runtime, choose_runtime
+from leadline.engine.storage import DamagedFileError
 from leadline.errors import InputError
 from leadline.evaluation.simulator import schema_in
 from leadline.jobs.methods import check_learner
@@ -40,7 +40,7 @@ def reading_for(record: Record, data: object, options: dict[str, Any]) -> dict[s
     return record.data.source.options | options if record.data.source and not isinstance(data, Dataset) else options
 
 
-def checked_data(source: str | Path | Dataset, reading: dict[str, Any]) -> Dataset:
+def checked_data(source: Source, reading: dict[str, Any]) -> Dataset:
     """Training says first whatever `inspect` would warn of."""
     data = load_dataset(source, **reading)
     for warning in audit(data).warnings:
@@ -100,8 +100,7 @@ def policy_record(
         raise InputError("No row has a known next observation. Check the episode flags, or give next_observations.")
     method = replace(method, source=method.source.settled(runtime))
     check_fits_memory(method, data, schema, min(share or len(members), len(members)), runtime)
-    lent = {"action bounds": schema != data.schema, "termination rule": model_based and tasks.termination_rule(env)}
-    return PolicyRecord(
+    record = PolicyRecord(
         method=method.name,
         data=DataRecord.of(data),
         env=env,
@@ -111,11 +110,13 @@ def policy_record(
         schema=schema,
         runtime=runtime,
         model_based=model_based,
-        outside_knowledge=[name for name, used in lent.items() if used],
         reference_scores=data.reference_for(env),
         own_reference=data.own_reference,
         relabelled=data.new_reward is not None,
     )
+    rule = model_based and tasks.termination_rule(record.stock_env)
+    lent = {"action bounds": schema != data.schema, "termination rule": rule}
+    return replace(record, outside_knowledge=[name for name, used in lent.items() if used])
 
 
 def check_fits_memory(method: Method, data: Dataset, schema: Schema, members: int, runtime: Runtime) -> None:
@@ -129,3 +130,13 @@ def check_fits_memory(method: Method, data: Dataset, schema: Schema, members: in
         held_rows=2 * method.source.held(method.config),
         updates_alone=learner is not None and learner.attach is PolicyLearner.attach and method.compiles,
     )
+
+
+def check_fits(record: PolicyRecord, method: Method, data: Dataset) -> None:
+    """Refuse a record that has been edited, so that its parts no longer agree."""
+    schema = record.schema
+    agrees = schema == (data.schema if schema.discrete else data.bounded(schema.low, schema.high))
+    members = Population(method, record.members).configs
+    if not agrees or record.model_based != any(each.model_based for each in members):
+        raise DamagedFileError("The run's config.json is damaged: it does not agree with its method and its data.")
+    check_learner(method, data.schema)

@@ -113,6 +113,12 @@ class Method(Config):
     def learner_for(self, schema: Schema) -> type[PolicyLearner[Any]] | None:
         return self.discrete_learner if schema.discrete else self.learner
 
+    def ignored_on(self, schema: Schema) -> set[str]:
+        """The settings that have no effect, given the others and the type of action."""
+        learner = self.learner_for(schema)
+        unused = self.pessimism.hints() if self.pessimism and not self.model_based else ()
+        return set(learner.ignores if learner else ()).union(unused, *(p.ignored() for p in self.parts().values()))
+
     def new_learner(self, schema: Schema, scaling: Scaling) -> PolicyLearner[Any]:
         """One member's."""
         learner = self.learner_for(schema)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from leadline.data.dataset import Dataset
+from leadline.data.load import Source
 from leadline.dynamics.gaussian.ensemble import Ensemble
 from leadline.dynamics.kinds import choose_kind, default_kind
 from leadline.dynamics.plant.plant import Plant
@@ -16,10 +16,11 @@ from leadline.jobs.additions import with_additions
 from leadline.jobs.execute import execute
 from leadline.jobs.prepare import checked_data, dynamics_record, split_options
 from leadline.jobs.results import Run
+from leadline.parts import name_of
 
 
 def train_dynamics(
-    data: str | Path | Dataset,
+    data: Source,
     out: str | Path,
     seed: int = 0,
     preset: Preset = "default",
@@ -54,7 +55,9 @@ def train_dynamics(
         kind = Ensemble
     data = with_additions(checked_data(data, reading), kind in (None, Plant))
     kind = kind or default_kind(data)
-    config = kind.Config.preset(preset).changed(settings)
+    usual = kind.Config.preset(preset)
+    config = usual.changed(settings)
+    usual.refuse(kind.ignores(), settings, (), name_of(kind))
     with folder.create(dynamics_record(kind, config, data, seed, device, precision, compile)):
         run = execute(folder, data, watchers=forwarding(callback), using=[kind])
     run.show()

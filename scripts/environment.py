@@ -1,11 +1,9 @@
 """`leadline.learned_env`."""
 
-from pathlib import Path
 from typing import Any, Literal
 
 from leadline.data.conforming import conformed
-from leadline.data.dataset import Dataset
-from leadline.data.load import load_dataset
+from leadline.data.load import Source, load_dataset
 from leadline.errors import InputError, unknown
 from leadline.jobs.loading import RunPath, check_reusable, load_dynamics
 from leadline.jobs.methods import configured
@@ -20,7 +18,7 @@ FORMS = {"penalty": mopo, "halt": morel}
 
 def learned_env(
     run: RunPath,
-    data: str | Path | Dataset,
+    data: Source,
     num_envs: int | None = None,
     horizon: int | None = None,
     anywhere: bool = False,

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from leadline.console import say
-from leadline.data.dataset import Dataset
+from leadline.data.load import Source
 from leadline.data.recorded import recorded_data
 from leadline.engine.board import Callback
 from leadline.engine.loop import forwarding
@@ -20,7 +20,7 @@ from leadline.parts import Using
 
 def resume(
     run: RunPath,
-    data: str | Path | Dataset | None = None,
+    data: Source | None = None,
     device: str | None = None,
     ray: str | None = None,
     using: Using = (),
@@ -50,6 +50,8 @@ def resume(
             data = recorded_data(record.data, data)
             with pool_at(ray, device or record.runtime.device) as (pool, _):
                 result = execute(folder, data, device, forwarding(callback), using, pool)
+        elif callback is not None:
+            raise InputError("An `auto` run takes no callback.")
         else:
             result = hold_contest(folder, recorded_data(record.data, data), device)
     result.show()

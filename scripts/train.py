@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from leadline.data.conforming import conformed
-from leadline.data.dataset import Dataset
+from leadline.data.load import Source
 from leadline.dynamics.gaussian.ensemble import Ensemble
 from leadline.dynamics.kinds import choose_kind
 from leadline.dynamics.model import Function, Known
@@ -23,7 +23,7 @@ from leadline.jobs.cluster import pool_at
 from leadline.jobs.execute import execute
 from leadline.jobs.known import check_known
 from leadline.jobs.loading import RunPath, check_reusable, load_dynamics
-from leadline.jobs.methods import choose_method, configured
+from leadline.jobs.methods import choose_method, configured, refuse_ignored
 from leadline.jobs.prepare import checked_data, dynamics_record, kind_for, policy_record, runtime_for, split_options
 from leadline.jobs.results import Run, parts_for
 from leadline.parts import chosen, distinct, name_of
@@ -32,7 +32,7 @@ from leadline.policies.method import Method
 
 def train(
     method: str | Method,
-    data: str | Path | Dataset,
+    data: Source,
     out: str | Path,
     dynamics: RunPath | None = None,
     env: str | None = None,
@@ -85,7 +85,8 @@ def train(
         options: The method's settings, such as `steps`, and fields of `Reading`.
     """
     reading, settings = split_options(options)
-    method, folder = configured(choose_method(method).with_preset(preset), settings), RunFolder(Path(out))
+    usual, folder = choose_method(method).with_preset(preset), RunFolder(Path(out))
+    method = configured(usual, settings)
     population = plan(method, seed, seeds, sweep or {})
     runtime = runtime_for(population, device, precision, compile)
     kind = None if model is None else choose_kind(model)
@@ -97,7 +98,16 @@ def train(
             raise InputError(f"{name} must be at least 1, not {count}.")
     folder.check_free()
     data, reused = checked_data(data, reading), None
+    refuse_ignored(usual, population, data.schema)
     model_based = any(each.model_based for each in population.configs)
+    of_model = {
+        "dynamics": dynamics,
+        "model": model,
+        "reward-function": known.reward,
+        "terminal-function": known.ending,
+    }
+    if not model_based and (given := [name for name, value in of_model.items() if value is not None]):
+        raise InputError(f"{method.name} uses no model, so leave out --{given[0]}.")
     if model_based and dynamics is not None:
         data = conformed(data, (reused := load_dynamics(dynamics, using)).schema, limits=False)
     elif preset == "paper" and model_based:
@@ -116,19 +126,15 @@ def train(
             reward_function=known.reward and name_of(known.reward),
             terminal_function=known.ending and name_of(known.ending),
         )
-        of_model = {"dynamics": dynamics, "model": model, "reward-function": known.reward}
-        of_model |= {"terminal-function": known.ending}
-        if not record.model_based:
-            for name in [name for name, value in of_model.items() if value is not None]:
-                raise InputError(f"{method.name} uses no model, so leave out --{name}.")
-        elif dynamics is not None and reused is not None:
+        if dynamics is not None and reused is not None:
             check_reusable(reused, data)
             kind_for(method, kind, data, reused)
             record = replace(record, ensemble_from=str(Path(dynamics).resolve()))
-        else:
+        elif model_based:
             kind = kind_for(method, kind, data)
             config = kind.Config.preset(preset).changed({} if dynamics_steps is None else {"steps": dynamics_steps})
-            record = replace(record, ensemble=dynamics_record(kind, config, data, seed, device, precision, compile))
+            where = runtime.device if method.compiles else device
+            record = replace(record, ensemble=dynamics_record(kind, config, data, seed, where, precision, compile))
         check_known(known, data)
         with folder.create(record, prepare=reused.save if reused else None):
             run = execute(folder, data, watchers=forwarding(callback), using=using, pool=pool)

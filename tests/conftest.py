@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import pytest
 import torch
@@ -27,6 +29,22 @@ def slider_models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     options = ORACLE | TINY_ENSEMBLE | {"steps": 600, "rate": 0.01}
     return {d: leadline.train_dynamics(slider_data(discrete=d), folder / str(d), **options) for d in (False, True)}
+
+
+@pytest.fixture(scope="session")
+def model_for(slider_models, tmp_path_factory):
+    """The run of a slider's model that a method can train in, or None if it needs none."""
+
+    @cache
+    def with_history(rows):
+        options = ORACLE | TINY_ENSEMBLE | {"steps": 600, "rate": 0.01}
+        return leadline.train_dynamics(slider_data().with_history(rows), tmp_path_factory.mktemp("model"), **options)
+
+    def find(method, discrete):
+        if method.model_based:
+            return with_history(method.history) if method.history else slider_models[discrete]
+
+    return find
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import leadline
+from leadline.data.schema import Schema
 from leadline.engine.branches import side_by_side
 from leadline.engine.noise import Noise, draw, streams
 from leadline.engine.population import plan
@@ -70,8 +71,16 @@ def slider_data(rows=1000, discrete=False, skill=0.0):
     return leadline.Dataset(**slider_arrays(rows, discrete, skill), action_type="discrete" if discrete else None)
 
 
+def usable(method, discrete, wanted, **settings):
+    """`settings`, and those of `wanted` that have an effect on this method."""
+    method = built_in(method).changed(settings)
+    names = method.hints().keys() - method.ignored_on(Schema(("x",), ("u",), choices=(0, 1) * discrete))
+    return {name: value for name, value in wanted.items() if name in names} | settings
+
+
 def small_trainer(method, discrete=False, runtime=None, seed=0, seeds=2, ensemble=None, sweep=None, **settings):
     config, data = built_in(method).changed(TINY | settings), slider_data(200, discrete)
+    data = data.with_history(config.history) if config.history else data
     population = plan(config, seed, seeds, sweep or {})
     return Setup(population, data, data.schema, runtime or Runtime(), ensemble).trainer()
 

@@ -7,15 +7,17 @@ import pytest
 import leadline
 from leadline.engine.runtime import Runtime
 from leadline.jobs.methods import METHODS, built_in
-from tests.helpers import ORACLE, TINY, check_same_state, check_traced_step, curve, slider_data, small_trainer
+from tests.helpers import ORACLE, TINY, check_same_state, check_traced_step, curve, slider_data, small_trainer, usable
 
 VARIANTS = [(name, False) for name in METHODS if built_in(name).learner]
 VARIANTS += [(name, True) for name in METHODS if built_in(name).discrete_learner]
+COMPILED_VARIANTS = [variant for variant in VARIANTS if built_in(variant[0]).compiles]
 ALWAYS_COMPILED = [("mopo", False), ("bcq", True)]
+CLONES = "bc", "clone"
 every_variant = pytest.mark.parametrize(("method", "discrete"), VARIANTS)
 
 
-def small(method):
+def small(method, discrete=False, **settings):
     """Settings that suit a tiny task and a short run, among those that the method has."""
     wanted = {"rate": 3e-3, "actor_rate": 3e-3, "critic_rate": 3e-3, "discount": 0.7, "target_rate": 0.05}
     wanted |= {"vae_width": 16, "rollout_rows": 500, "rollout_every": 100, "segment": 8, "horizon": 5}
@@ -23,31 +25,34 @@ def small(method):
         wanted |= {"horizon": 3, "candidates": 24}
     if method == "td3-bc":
         wanted["cloning"] = 0.4  # The published weight. The default is made for narrow logs, and these are random.
-    return {name: value for name, value in wanted.items() if name in built_in(method).hints()}
+    if method == "pid":
+        wanted["rounds"] = 2
+    return usable(method, discrete, TINY | wanted, **settings)
 
 
 @pytest.fixture
-def dynamics(method, discrete, slider_models):
-    return slider_models[discrete] if built_in(method).model_based else None
+def dynamics(method, discrete, model_for):
+    return model_for(built_in(method), discrete)
 
 
 @pytest.fixture
 def make(method, discrete, dynamics):
     ensemble = dynamics and leadline.load_dynamics(dynamics)
-    return lambda **options: small_trainer(method, discrete, ensemble=ensemble, **small(method) | options)
+    return lambda **options: small_trainer(method, discrete, ensemble=ensemble, **small(method, discrete) | options)
 
 
 @every_variant
 def test_it_learns_saves_and_keeps_within_bounds(method, discrete, dynamics, tmp_path):
     """Cloning gets good logs. Every other method must beat logs that are mostly random, and their clone."""
-    env, data = "Discrete" * discrete + "Slider-v0", slider_data(1000, discrete, skill=0.9 if method == "bc" else 0.1)
-    run = leadline.train(method, data, tmp_path, dynamics, env, steps=400, **ORACLE | TINY | small(method))
+    env, data = "Discrete" * discrete + "Slider-v0", slider_data(1000, discrete, skill=0.9 if method in CLONES else 0.1)
+    run = leadline.train(method, data, tmp_path, dynamics, env, steps=400, **ORACLE | small(method, discrete))
     (member,) = run.members
     assert member["return"] > -2.5
-    assert method == "bc" or data.returns.mean() < -6
+    assert method in CLONES or data.returns.mean() < -6
     assert leadline.evaluate(run)["members"][0]["return"] == pytest.approx(member["return"])
 
-    policy, far = leadline.load_policy(run), np.random.default_rng(0).normal(0, 100, (200, 2))
+    policy = leadline.load_policy(run)
+    far = np.random.default_rng(0).normal(0, 100, (200, len(policy.schema.features)))
     actions = policy.act(far)
     assert np.isin(actions, [4, 5, 6]).all() if discrete else ((actions >= 2) & (actions <= 8)).all()
     assert actions.shape == ((200,) if discrete else (200, 1))
@@ -66,7 +71,7 @@ def test_a_seed_fixes_the_result_alone_or_in_company(make):
         check_same_state(first, alone, slice(0, 1))
 
 
-@every_variant
+@pytest.mark.parametrize(("method", "discrete"), COMPILED_VARIANTS)
 def test_the_traced_or_compiled_update_agrees_with_eager(make, method, discrete, request):
     check_traced_step(make(), make())
     if (method, discrete) in ALWAYS_COMPILED or request.config.getoption("--compile-all"):
@@ -76,14 +81,14 @@ def test_the_traced_or_compiled_update_agrees_with_eager(make, method, discrete,
 
 
 @every_variant
-def test_the_paper_preset_runs(make, method):
-    trainer = make(**built_in(method).with_preset("paper").values() | TINY | small(method))
+def test_the_paper_preset_runs(make, method, discrete):
+    trainer = make(**built_in(method).with_preset("paper").values() | TINY | small(method, discrete))
     assert all(values.isfinite().all() for values in trainer.advance(2).values())
 
 
 @pytest.mark.parametrize("discrete", [False, True])
 def test_the_policy_gradient_learns_from_logged_episodes_alone(discrete, tmp_path):
-    env, options = "Discrete" * discrete + "Slider-v0", ORACLE | TINY | small("a2c") | {"real_share": 1, "steps": 400}
+    env, options = "Discrete" * discrete + "Slider-v0", ORACLE | small("a2c", discrete, real_share=1) | {"steps": 400}
     run = leadline.train("a2c", slider_data(1000, discrete, skill=0.1), tmp_path, env=env, **options)
     assert run.members[0]["return"] > -2.5
     assert not (tmp_path / "dynamics").exists()

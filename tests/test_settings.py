@@ -22,9 +22,11 @@ CASES += [("a2c", False, {"form": "halt"}), ("a2c", True, {"real_share": 1}), ("
 
 
 @pytest.mark.parametrize(("name", "discrete", "settings"), CASES)
-def test_a_setting_is_either_read_or_declared_ignored(name, discrete, settings, slider_models, monkeypatch):
+def test_a_setting_is_either_read_or_declared_ignored(name, discrete, settings, model_for, monkeypatch):
     method, read = built_in(name).changed(settings), set()
-    dynamics = leadline.load_dynamics(slider_models[discrete]) if method.model_based else None
+    dynamics = leadline.load_dynamics(model_for(method, discrete)) if method.model_based else None
+
+    settings = small(name, discrete, **settings)
 
     def recording(fetch):
         def record(self, attribute):
@@ -36,9 +38,9 @@ def test_a_setting_is_either_read_or_declared_ignored(name, discrete, settings, 
 
     monkeypatch.setattr(Config, "__getattribute__", recording(object.__getattribute__), raising=False)
     monkeypatch.setattr(Settings, "__getattr__", recording(Settings.__getattr__))
-    trainer = small_trainer(name, discrete, ensemble=dynamics, seeds=1, **small(name) | settings)
+    trainer = small_trainer(name, discrete, ensemble=dynamics, seeds=1, **settings)
     trainer.advance(1)
-    trainer.learner.deployed()(trainer.learner.step.new_zeros(1, 1, 2).float())
+    trainer.learner.deployed()(trainer.learner.step.new_zeros(1, 1, trainer.learner.space.observations).float())
     monkeypatch.undo()
     unread, declared = method.hints().keys() - read, method.ignored_on(slider_data(discrete=discrete).schema)
     # A method with no pessimism reads its measure only to log it.
@@ -65,7 +67,7 @@ def test_an_ignored_setting_is_refused(name, discrete, options, flag, tmp_path):
 def test_a_runs_own_settings_can_be_given_again(tmp_path):
     data = slider_data(discrete=True)
     settings = leadline.train("cql", data, tmp_path / "a", preset="paper", steps=1, **TINY).members[0]["settings"]
-    assert leadline.train("cql", data, tmp_path / "b", **settings).members[0]["settings"] == settings
+    assert leadline.train("cql", data, tmp_path / "b", preset="paper", **settings).members[0]["settings"] == settings
 
 
 def test_a_file_gives_the_same_run_as_flags_which_override_it(cli):
@@ -108,11 +110,11 @@ def damaged(content):
 
 
 def test_a_damaged_record_gives_a_message_and_no_traceback(cli):
-    assert cli("train bc logs.npz --out a --steps 1 --width 4 --history 1 --env Slider-v0 --episodes 1")[0] == 0
+    assert cli("train bc logs.npz --out a --steps 1 --width 4 --history 1")[0] == 0
     Path("a/summary.json").unlink()
     variants, statuses = list(damaged(json.loads(Path("a/config.json").read_text()))), set()
     for content in variants[::7]:
         Path("a/config.json").write_text(json.dumps(content))
-        statuses |= {cli(line)[0] for line in ("resume a", "evaluate a --episodes 1")}
+        statuses |= {cli(line)[0] for line in ("resume a", "evaluate a --env Slider-v0 --episodes 1")}
         Path("a/summary.json").unlink(missing_ok=True)
     assert statuses == {0, 2}

@@ -15,7 +15,7 @@ from leadline.dynamics.figures import diagnose
 from leadline.dynamics.fitting import Fitting
 from leadline.dynamics.formulas import computable
 from leadline.dynamics.gaussian.likelihood import EnsembleConfig, GaussianMember
-from leadline.dynamics.gaussian.network import Body, GaussianNetwork
+from leadline.dynamics.gaussian.network import Body, GaussianNetwork, check_body
 from leadline.dynamics.gaussian.training import EnsembleJob, default_steps
 from leadline.dynamics.model import Binding, Convert, Model
 from leadline.dynamics.trained import Check, Dynamics
@@ -46,12 +46,18 @@ class Ensemble(Dynamics):
         return type(name_of(body), (cls,), {"body": body})
 
     @classmethod
+    def ignores(cls) -> tuple[str, ...]:
+        return ("width", "depth") if cls.body else ()
+
+    @classmethod
     def plan(cls, config: EnsembleConfig, data: Dataset) -> tuple[EnsembleConfig, int]:
         steps = config.steps or default_steps(len(data), config.batch_size)
         return config.changed({"steps": steps}), steps * config.members
 
     @classmethod
     def check(cls, config: EnsembleConfig, data: Dataset, runtime: Runtime) -> None:
+        if cls.body is not None:
+            check_body(cls.body, data.schema)
         scale = Affine.identity(len(data.schema.observations) + 1)
         member = partial(GaussianMember, config, data.schema, scale, scale, len(data), cls.body)
         memory.check_training(member, config.members, runtime, logged_rows=len(data))

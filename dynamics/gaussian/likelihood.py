@@ -121,7 +121,7 @@ class GaussianMember(Learner[EnsembleConfig]):
         # The likelihood's weights are about 0.1 at a beta of a half, and the other terms keep their proportion to it.
         loss = unlikelihood + 0.01**self.config.beta * (ending + 0.01 * (network.highest - network.lowest).sum((1, 3)))
         if self.config.weight_decay:
-            matrices = [weight for name, weight in network.body.named_parameters() if "weight" in name]
+            matrices = [weight for name, weight in network.body.named_parameters() if "bias" not in name]
             *hidden, last = (weight.square().flatten(2).sum(2) for weight in matrices)
             size = last + sum(min(layer + 1, 3) / 4 * squares for layer, squares in enumerate(hidden))
             loss = loss + settings.weight_decay * size / 2

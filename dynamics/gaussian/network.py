@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from leadline.data.schema import Schema
 from leadline.engine.layers import StackedMLP
 from leadline.engine.stacked import Stacked
+from leadline.errors import InputError
 
 # A plain module of the user's own, which is built from how many inputs and outputs it has.
 Body = type[nn.Module]
@@ -56,3 +57,16 @@ class GaussianNetwork(nn.Module):
         # PETS bounds the log-variance with two softpluses. This is the exponential of that, and much cheaper.
         variance = self.lowest.exp() + self.highest.exp() * torch.sigmoid(unbounded - self.highest)
         return mean, variance, ending.squeeze(-1)
+
+
+def check_body(body: Body, schema: Schema) -> None:
+    """Refuse a module that cannot be built or run as a member."""
+    inputs, outputs = len(schema.features) + len(schema.encoded_actions), 2 * len(schema.observations) + 3
+    rule = f"{body.__name__}({inputs}, {outputs}) must build a module that maps (batch, {inputs}) to (batch, {outputs})"
+    try:
+        with torch.random.fork_rng(devices=[]):
+            shape = Stacked(partial(body, inputs, outputs))(torch.zeros(1, 1, 5, inputs)).shape
+    except (TypeError, RuntimeError, IndexError, AttributeError) as error:
+        raise InputError(f"{rule}, with weights and no random draws ({error}).") from error
+    if shape[2:] != (5, outputs):
+        raise InputError(f"{rule}, but 5 rows gave the shape {tuple(shape[2:])}.")
