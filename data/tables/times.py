@@ -83,14 +83,15 @@ def from_cells(chunks: Chunks, form: str | None, cite: Callable[[int], str]) -> 
         with suppress(pa.ArrowInvalid):
             return Times(_seconds([text], pa.timestamp("us")), "dates")
     # A zone's name is ambiguous, but only its change to and from summer time matters.
-    has_offset = marks(pc.match_substring_regex(text, r":\d\d(\.\d+)? ?[+-]\d"))
-    summer = marks(pc.match_substring_regex(text, _SUMMER)) & ~has_offset
-    readings = _parsed(text if form else pc.replace_substring_regex(text, _ZONE, r"\1"), form, cite)
-    if not (form or summer.all()):
-        readings = readings - 3600 * summer
-    is_clock = not pc.any(pc.match_substring_regex(text, r"\d[-/ .]+\w+[-/., ]+\d|\d{6}[T ]")).as_py() and not (
-        form and "%d" in form
-    )
+    summer = np.zeros(len(text), bool)
+    if form is None and pc.any(pc.match_substring_regex(text, r"[A-Za-z)]$")).as_py():
+        has_offset = marks(pc.match_substring_regex(text, r":\d\d(\.\d+)? ?[+-]\d"))
+        summer = marks(pc.match_substring_regex(text, _SUMMER)) & ~has_offset
+        text = pc.replace_substring_regex(text, _ZONE, r"\1")
+    readings = _parsed(text, form, cite) - 3600 * (summer & ~summer.all())
+    is_clock = not pc.any(
+        pc.match_substring_regex(text.drop_null()[:100], r"\d[-/ .]+\w+[-/., ]+\d|\d{6}[T ]")
+    ).as_py() and not (form and "%d" in form)
     if is_clock and (form or np.nanmin(readings) < 0):
         readings = readings % DAY
     return Times(readings, "clock" if is_clock else "dates")
