@@ -104,7 +104,8 @@ def test_history_is_the_same_in_the_logs_and_live(discrete):
     plain = slider_data(100, discrete)
     data, history, previous = plain.with_history(3), None, None
     for row in range(30):
-        history = History(data.schema) if row % 10 == 0 else history
+        if row % 10 == 0:
+            history, previous = History(data.schema), None
         assert history.features(plain.observations[row], previous) == pytest.approx(data.observations[row])
         previous = plain.schema.encode(plain.actions[row : row + 1])[0]
     assert (data.next_observations[:9] == data.observations[1:10]).all()

@@ -204,7 +204,7 @@ def test_rewards_that_early_d3rlpy_stored_late_are_moved_back(tmp_path):
 
 def test_a_run_notices_changed_log_probabilities():
     data = Dataset(**plant(), action_log_probs=np.zeros(len(ROWS)))
-    assert recorded_data(DataRecord.of(data), data) is data
+    assert recorded_data(DataRecord.of(data), data).fingerprint == data.fingerprint
     with pytest.raises(InputError, match="hashes differ"):
         recorded_data(DataRecord.of(data), Dataset(**plant(), action_log_probs=-np.ones(len(ROWS))))
 
