@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, spatial
+import scipy  # Its parts are slow to import, and load on first use.
 
 from leadline.data.dataset import Dataset
 from leadline.data.episodes import evenly
@@ -50,7 +50,7 @@ def atlas(dynamics: Dynamics, data: Dataset, measure: str | Measure) -> list[Map
         low, span = logged.min(0), np.ptp(logged, axis=0)
         unit = Affine(low, np.where(span > 0, span, np.maximum(1, 1e-3 * np.abs(low))))
         cells = np.stack(np.meshgrid(*[np.linspace(-MARGIN, 1 + MARGIN, CELLS)] * 2), -1)
-        probes = rows[spatial.KDTree(unit.apply(logged)).query(cells, NEIGHBOURS)[1]]
+        probes = rows[scipy.spatial.KDTree(unit.apply(logged)).query(cells, NEIGHBOURS)[1]]
         probes[..., columns] = unit.invert(cells)[:, :, None]
         observations, actions = np.hsplit(probes.reshape(-1, len(names)), [features])
         prediction = dynamics.run(observations, actions)
@@ -62,4 +62,4 @@ def atlas(dynamics: Dynamics, data: Dataset, measure: str | Measure) -> list[Map
 def _most_telling(scaled: Array) -> list[int]:
     """The two columns from which the leading principal components are best recovered."""
     _, sizes, directions = np.linalg.svd(scaled, full_matrices=False)
-    return list(map(int, linalg.qr(sizes[:2, None] * directions[:2], pivoting=True)[2][:2]))
+    return list(map(int, scipy.linalg.qr(sizes[:2, None] * directions[:2], pivoting=True)[2][:2]))

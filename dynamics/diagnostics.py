@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special, stats
+import scipy  # Its parts are slow to import, and load on first use.
 
 from leadline.data.dataset import Dataset
 from leadline.data.episodes import evenly
@@ -36,12 +36,12 @@ class Fan(NamedTuple):
 def rank_correlation(first: Array, second: Array) -> float:
     """Spearman's; 0 if either side never varies."""
     with warnings.catch_warnings(action="ignore"):
-        return float(np.nan_to_num(stats.spearmanr(first, second).statistic))
+        return float(np.nan_to_num(scipy.stats.spearmanr(first, second).statistic))
 
 
 def auroc(lower: Array, higher: Array) -> float:
     """The chance that a draw from `higher` is above one from `lower`."""
-    ranks = stats.rankdata(np.r_[higher, lower])[: len(higher)]
+    ranks = scipy.stats.rankdata(np.r_[higher, lower])[: len(higher)]
     return float(np.nan_to_num((ranks.mean() - (len(higher) + 1) / 2) / len(lower), nan=0.5))
 
 
@@ -72,7 +72,7 @@ class Diagnosis:
 
     def coverage(self, deviations: Array, levels: Array) -> Array:
         """The share of outcomes within each central interval, shaped (level, varying outcome)."""
-        widths = special.ndtri((1 + levels) / 2)
+        widths = scipy.special.ndtri((1 + levels) / 2)
         return np.asarray((np.abs(deviations[:, self.varies]) <= widths[:, None, None]).mean(1))
 
     @cached_property

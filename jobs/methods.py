@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,7 @@ from leadline.errors import InputError
 from leadline.parts import Using, chosen, name_of, needed, offered
 
 if TYPE_CHECKING:
+    from leadline.data.dataset import Dataset
     from leadline.data.schema import Schema
     from leadline.engine.population import Population
     from leadline.policies.method import Method
@@ -80,6 +81,15 @@ def configured(method: Method, settings: Mapping[str, Any]) -> Method:
     measure = chosen("uncertainty", method.pessimism.uncertainty, MEASURES)
     check_measure(measure)
     return method.changed({"uncertainty": name_of(measure) if name_of(measure) in MEASURES else measure})
+
+
+def suited_to_plant(method: Method, data: Dataset, given: Collection[str] = ()) -> Method:
+    """With its defaults for a plant's model, except for settings that were given, or changed in the method itself."""
+    if method.in_plant is None:
+        return method
+    own, origin = method.values(), next((m for m in map(built_in, METHODS) if m.in_plant is method.in_plant), method)
+    untouched = [name for name, value in origin.values().items() if name not in given and own.get(name) == value]
+    return method.changed({name: value for name, value in method.in_plant(data).items() if name in untouched})
 
 
 def stored_method(name: str, settings: Mapping[str, Any], using: Using = ()) -> Method:

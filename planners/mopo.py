@@ -8,6 +8,7 @@ To avoid a failure, the critics must see it coming from far off: hence long roll
 """
 
 from leadline.dynamics.pessimism import Penalty
+from leadline.planners.in_plant import sac_in_plant
 from leadline.planners.rollouts import MBPO_PAPER, Rollouts
 from leadline.policies.discrete_sac import DiscreteSAC
 from leadline.policies.method import Method
@@ -21,9 +22,10 @@ mopo = Method(
         steps=20_000, batch_size=256, width=128, depth=2, standardise=True, discount=0.997,
         critics=2, layer_norm=True, critic_rate=1e-3, critic_anneal=1 / 3, target_rate=0.05,
         actor_rate=1e-3, actor_anneal=1 / 3, cloning=0.03,
-        temperature=0.003, temperature_rate=5e-4, entropy_backup=0,
+        temperature=0.003, temperature_rate=5e-4, entropy_backup=0, differences=False,
     ),
     source=Rollouts(horizon=50, real_share=0.5, rollout_every=200, rollout_rows=5_000, rounds_kept=20),
     pessimism=Penalty(uncertainty="epistemic", penalty=1, allowance=0.6, floor=True),
+    in_plant=sac_in_plant,
     paper=MBPO_PAPER | {"uncertainty": "max-std", "allowance": 0, "floor": False, "discount": 0.99},
 )  # fmt: skip

@@ -7,6 +7,7 @@ does. Here the planner is SAC, as in MOPO.
 """
 
 from leadline.dynamics.pessimism import Halt
+from leadline.planners.in_plant import halting_in_plant
 from leadline.planners.rollouts import MBPO_PAPER, Rollouts
 from leadline.policies.discrete_sac import DiscreteSAC
 from leadline.policies.method import Method
@@ -19,5 +20,6 @@ morel = Method(
     config=SACConfig(width=128, critic_rate=1e-3, target_rate=0.05, actor_rate=1e-3, cloning=0.25),
     source=Rollouts(horizon=50, real_share=0.5),
     pessimism=Halt(uncertainty="disagreement", quantile=0.99, threshold=1.5, margin=0.1),
+    in_plant=halting_in_plant,
     paper=MBPO_PAPER | {"quantile": 1, "threshold": 1, "margin": 100},
 )

@@ -23,6 +23,7 @@ ENTROPY_SHARE = 0.3
 
 class DiscreteSAC(PolicyLearner["SACConfig"]):
     policy: CategoricalActor
+    ignores = ("differences",)
 
     def __init__(self, config: "SACConfig", space: Space) -> None:
         super().__init__(config, space)

@@ -44,7 +44,7 @@ class Viewed(nn.Module):
 
     view: Tensor
 
-    def __init__(self, network: StackedMLP, features: int) -> None:
+    def __init__(self, network: nn.Module, features: int) -> None:
         super().__init__()
         self.network = network
         self.register_buffer("view", torch.eye(features + 1, features)[None])

@@ -64,6 +64,8 @@ class Method(Config):
     pessimism: Pessimism | None = None
     paper: Mapping[str, Any] = field(default_factory=dict)
     """What `--preset paper` changes, beyond the `PAPER` of its config."""
+    in_plant: Callable[[Dataset], Mapping[str, Any]] | None = None
+    """The defaults that change where its model is a plant's."""
     needs: type[Dynamics] = Dynamics
     """The kind of model that it works with."""
     compiles: bool = True

@@ -57,7 +57,7 @@ class GaussianActor(Actor):
     def __init__(self, space: Space, hidden: list[int]) -> None:
         super().__init__()
         self.actions = space.actions
-        self.network = StackedMLP([space.observations, *hidden, 2 * space.actions], exact_output=False)
+        self.network: nn.Module = StackedMLP([space.observations, *hidden, 2 * space.actions], exact_output=False)
 
     def gaussian(self, observations: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and log standard deviation before the tanh."""
@@ -117,7 +117,8 @@ class Critics(nn.Module):
 
     def __init__(self, space: Space, hidden: list[int], copies: int, normalise: bool) -> None:
         super().__init__()
-        self.network = StackedMLP([space.observations + space.actions, *hidden, 1], copies, normalise=normalise)
+        sizes = [space.observations + space.actions, *hidden, 1]
+        self.network: nn.Module = StackedMLP(sizes, copies, normalise=normalise)
 
     def forward(self, observations: Tensor, actions: Tensor) -> Tensor:
         values: Tensor = self.network(torch.cat([observations, actions], -1).unsqueeze(1))

@@ -18,8 +18,9 @@ from leadline.engine.spaces import Space
 from leadline.engine.transitions import Transitions
 from leadline.policies.base import ActorCriticConfig, PolicyLearner
 from leadline.policies.discrete_sac import DiscreteSAC
+from leadline.policies.feedback import Viewed, fill_views
 from leadline.policies.losses import real_mean, size_of, td_error
-from leadline.policies.method import Method
+from leadline.policies.method import Method, Setup
 from leadline.policies.networks import Critics, GaussianActor, Multiplier
 
 
@@ -33,6 +34,8 @@ class SACConfig(ActorCriticConfig):
     """The learning rate that steers entropy towards its target."""
     entropy_backup: Fraction = 0.0
     """How much of the entropy bonus enters the critics' target."""
+    differences: bool = False
+    """Show the networks each goal as the error from it, and the past as differences from the present."""
 
     PAPER: ClassVar[Mapping[str, Any]] = {
         **ActorCriticConfig.PAPER, "cloning": 0, "temperature": 1, "temperature_rate": 3e-4, "entropy_backup": 1,
@@ -49,8 +52,14 @@ class SAC(PolicyLearner[SACConfigT]):
         super().__init__(config, space)
         self.policy = GaussianActor(space, config.hidden)
         self.critics = Critics(space, config.hidden, config.critics, config.layer_norm)
+        if config.differences:
+            self.policy.network = Viewed(self.policy.network, space.observations)
+            self.critics.network = Viewed(self.critics.network, space.observations)
         self.target = frozen_copy(self.critics)
         self.temperature = Multiplier(config.temperature)
+
+    def prepare(self, setup: Setup) -> None:
+        fill_views(self, setup.data, setup.scaling)
 
     def fit_critics(self, batch: Transitions, target: Tensor, noise: Noise) -> Tensor:
         """The critics' loss, to which CQL and EDAC each add a term."""

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from leadline.engine.config import Range, Weight
+from leadline.engine.layers import networks_in
 from leadline.engine.noise import Noise
 from leadline.engine.spaces import Space
 from leadline.engine.transitions import Transitions
@@ -42,7 +43,8 @@ class EDACConfig(SACNConfig):
 class EDAC(SAC[EDACConfig]):
     def __init__(self, config: EDACConfig, space: Space) -> None:
         super().__init__(config, space)
-        self.critics.network.fusable = False  # The loss needs second derivatives.
+        for network in networks_in(self.critics):
+            network.fusable = False  # The loss needs second derivatives.
 
     def fit_critics(self, batch: Transitions, target: Tensor, noise: Noise) -> Tensor:
         inputs = torch.cat([batch.observations, batch.actions], -1)

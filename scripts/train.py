@@ -23,7 +23,7 @@ from leadline.jobs.cluster import pool_at
 from leadline.jobs.execute import execute
 from leadline.jobs.known import check_known
 from leadline.jobs.loading import RunPath, check_reusable, load_dynamics
-from leadline.jobs.methods import choose_method, configured, refuse_ignored
+from leadline.jobs.methods import choose_method, configured, refuse_ignored, suited_to_plant
 from leadline.jobs.prepare import checked_data, dynamics_record, kind_for, policy_record, runtime_for, split_options
 from leadline.jobs.results import Run, parts_for
 from leadline.parts import chosen, distinct, name_of
@@ -100,14 +100,8 @@ def train(
     data, reused = checked_data(data, reading), None
     refuse_ignored(usual, population, data.schema)
     model_based = any(each.model_based for each in population.configs)
-    of_model = {
-        "dynamics": dynamics,
-        "model": model,
-        "reward-function": known.reward,
-        "terminal-function": known.ending,
-    }
-    if not model_based and (given := [name for name, value in of_model.items() if value is not None]):
-        raise InputError(f"{method.name} uses no model, so leave out --{given[0]}.")
+    if not model_based and any(each is not None for each in (dynamics, model, reward_function, terminal_function)):
+        raise InputError(f"{method.name} uses no model, so leave out --dynamics, --model and any known function.")
     if model_based and dynamics is not None:
         data = conformed(data, (reused := load_dynamics(dynamics, using)).schema, limits=False)
     elif preset == "paper" and model_based:
@@ -116,6 +110,12 @@ def train(
         raise InputError(f"{method.name} has no model in which to see a limit broken. Use mopo, or leave out --limit.")
     free = model_based and not reused and issubclass(Plant, method.needs) and kind in (None, Plant)
     data = with_additions(data, free, limit, max_move, history=method.history)
+    check_known(known, data)
+    if reused is not None:
+        check_reusable(reused, data)
+    kind = kind_for(method, kind, data, reused) if model_based else None
+    if kind and issubclass(kind, Plant) and preset == "default":
+        population = replace(population, config=suited_to_plant(method, data, settings))
 
     with pool_at(ray, runtime.device) as (pool, devices):
         share = share if ray is None else share or math.ceil(len(population.members) / devices)
@@ -126,16 +126,12 @@ def train(
             reward_function=known.reward and name_of(known.reward),
             terminal_function=known.ending and name_of(known.ending),
         )
-        if dynamics is not None and reused is not None:
-            check_reusable(reused, data)
-            kind_for(method, kind, data, reused)
+        if dynamics is not None:
             record = replace(record, ensemble_from=str(Path(dynamics).resolve()))
-        elif model_based:
-            kind = kind_for(method, kind, data)
+        elif kind is not None:
             config = kind.Config.preset(preset).changed({} if dynamics_steps is None else {"steps": dynamics_steps})
             where = runtime.device if method.compiles else device
             record = replace(record, ensemble=dynamics_record(kind, config, data, seed, where, precision, compile))
-        check_known(known, data)
         with folder.create(record, prepare=reused.save if reused else None):
             run = execute(folder, data, watchers=forwarding(callback), using=using, pool=pool)
     run.show()

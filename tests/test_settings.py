@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import leadline
 from leadline.engine.config import Config
 from leadline.engine.population import Settings
 from leadline.engine.run_folder import RunFolder
-from leadline.jobs.methods import built_in
+from leadline.jobs.methods import built_in, suited_to_plant
 from tests.helpers import TINY, slider_arrays, slider_data, small_trainer
 from tests.test_methods import VARIANTS, small
 
@@ -118,3 +119,11 @@ def test_a_damaged_record_gives_a_message_and_no_traceback(cli):
         statuses |= {cli(line)[0] for line in ("resume a", "evaluate a --env Slider-v0 --episodes 1")}
         Path("a/summary.json").unlink(missing_ok=True)
     assert statuses == {0, 2}
+
+
+def test_a_plants_defaults_give_way_to_whatever_the_user_chose():
+    data, names = slider_data(), ("real_share", "cloning", "threshold", "discount")
+    wanted = built_in("morel").in_plant(data)
+    own = replace(built_in("morel").changed({"cloning": 0.7}), name="own")
+    found = suited_to_plant(own, data, given=["threshold"]).values()
+    assert [found[name] for name in names] == [wanted["real_share"], 0.7, 1.5, wanted["discount"]]
