@@ -109,7 +109,10 @@ class Contest:
             judged["plant"] = self.judge.describe() | {"period": data.period}
 
         if (env := record.env) is not None:
-            played = [simulate(group, env, EPISODES, new_reward=data.new_reward, data=data).returns.mean(1) for group in groups]
+            played = [
+                simulate(group, env, EPISODES, new_reward=data.new_reward, data=data).returns.mean(1)
+                for group in groups
+            ]
             for member, mean in zip(members, (float(mean) for means in played for mean in means), strict=True):
                 member |= {"return": mean, "score": tasks.normalised_score(mean, data.reference_for(env))}
         found = {"members": members, "selected": selected, "conclusion": conclusion}

@@ -13,9 +13,9 @@ from leadline.engine.runtime import Runtime, choose_runtime
 from leadline.engine.trainer import Trainer
 from leadline.jobs.methods import built_in
 from leadline.policies.bc import BC
-from tests.helpers import TINY, TINY_ENSEMBLE, check_same_state, slider_arrays, slider_data, small_trainer
+from tests.helpers import TINY, TINY_ENSEMBLE, check_same_state, slider_arrays, slider_data, small_trainer, usable
 from tests.pretend_gpu import pretend_gpus
-from tests.test_methods import VARIANTS
+from tests.test_methods import COMPILED_VARIANTS
 
 REAL = torch.cuda.is_available()
 needs_a_real_one = pytest.mark.skipif(not REAL, reason="needs a CUDA GPU")
@@ -31,29 +31,28 @@ def gpu():
 
 
 @pytest.fixture
-def train(tmp_path, monkeypatch, slider_models, capsys):
+def train(tmp_path, monkeypatch, model_for, capsys):
     """Trains for two updates, and checks that no step has had to step down."""
     if not REAL:  # Pretending is slow. Unproved, a step that breaks a rule raises, and shows where.
         monkeypatch.setattr(scan, "prove", lambda *_: None)
     monkeypatch.setattr("leadline.policies.behaviour.whole_blocks", lambda _: 2)
 
     def train(method, discrete=False, data=None, **options):
-        small = {name: value for name, value in SMALL.items() if name in built_in(method).hints()}
-        if built_in(method).model_based and data is None:
-            options["dynamics"] = slider_models[discrete]
-        data = slider_data(200, discrete) if data is None else data
-        run = leadline.train(method, data, tmp_path / "run", **TINY | small | {"steps": 2, "seeds": 2} | options)
-        assert "cannot" not in (said := capsys.readouterr().err), said
+        small = usable(method, discrete, TINY | SMALL | {"steps": 2})
+        if data is None:
+            data, options["dynamics"] = slider_data(200, discrete), model_for(built_in(method), discrete)
+        run = leadline.train(method, data, tmp_path / "run", **small | {"seeds": 2} | options)
+        assert "leadline doctor" not in (said := capsys.readouterr().err), said
         assert run.summary["runtime"].startswith("cuda") and not any(member["diverged"] for member in run.members)
         return run
 
     return train
 
 
-@pytest.mark.parametrize(("method", "discrete"), VARIANTS)
+@pytest.mark.parametrize(("method", "discrete"), COMPILED_VARIANTS)
 def test_every_method_trains_and_then_acts_on_the_cpu(train, request, method, discrete):
     wanted = (method, discrete) in ALWAYS_COMPILED or request.config.getoption("--compile-all")
-    run = train(method, discrete, compile="on" if REAL and wanted else "off")
+    run = train(method, discrete, compile="triton" if REAL and wanted else "off")
     assert not run.summary["runtime"].endswith("eager")
     assert 2 <= leadline.load_policy(run).act(np.ones(2)) <= 8
 
