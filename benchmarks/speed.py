@@ -195,7 +195,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--methods", nargs="+", help="those to time against d3rlpy, such as iql or bc-discrete")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
-    parser.add_argument("--compile", default="on", choices=["on", "inductor"])
+    parser.add_argument("--compile", default="on", choices=["on", "triton"])
     parser.add_argument("--precision", default="auto", choices=["auto", "float32", "tf32", "bfloat16"])
     parser.add_argument("--start-together", action="store_true", help="quicker with many cores, but slows each start")
     benchmark = Benchmark(parser.parse_args())

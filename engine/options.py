@@ -5,4 +5,4 @@ from typing import Literal
 Preset = Literal["default", "paper"]
 Products = Literal["float32", "tf32", "bfloat16"]
 Precision = Literal["auto", Products]
-Compile = Literal["auto", "on", "off", "inductor", "triton"]
+Compile = Literal["auto", "on", "off", "triton"]

@@ -79,7 +79,7 @@ class Runtime:
             say(f"{self.device} cannot be used here ({trouble}), so this runs on the CPU.")
             device = "cpu"
         if device is None or device == self.device:
-            compile: Compile = "off" if not self.compiled else "triton" if self.triton else "inductor"
+            compile: Compile = "off" if not self.compiled else "triton" if self.triton else "on"
             return _settle(self.device, self.precision, compile)
         return _settle(choose_device(device), "auto", "on" if self.compiled else "off")
 
@@ -106,12 +106,16 @@ def _settle(device: str, precision: Precision, compile: Compile) -> Runtime:
     if compiled and not _can_compile():
         explain("No C++ compiler with Python's headers was found, so this runs uncompiled, which is slower.")
         compiled = False
-    # Uncompiled, a GPU waits on launches and not on arithmetic, so a lower precision would gain nothing.
-    tensor_cores = compiled and device != "cpu" and torch.cuda.get_device_capability(device) >= (8, 0)
     if precision == "auto":
-        precision = "bfloat16" if tensor_cores or (device == "cpu" and _cpu_has_bfloat16()) else "float32"
-    kernels = compiled and (compile == "triton" or (compile == "on" and tensor_cores and precision != "float32"))
-    return Runtime(device, precision, compiled, kernels)
+        precision = _fastest_products(device, compiled)
+    return Runtime(device, precision, compiled, compiled and compile == "triton")
+
+
+def _fastest_products(device: str, compiled: bool) -> Products:
+    if device == "cpu":
+        return "bfloat16" if _cpu_has_bfloat16() else "float32"
+    # Uncompiled, a GPU waits on launches and not on arithmetic, so a lower precision would gain nothing.
+    return "tf32" if compiled and torch.cuda.get_device_capability(device) >= (8, 0) else "float32"
 
 
 def explain(message: str) -> None:

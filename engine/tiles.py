@@ -1,4 +1,4 @@
-"""How the Triton kernels cut their work. The sizes are the fastest of a sweep on an H100."""
+"""How the Triton kernels cut their work. The sizes fit shared memory and registers, and have not been timed."""
 
 from typing import Any
 

@@ -88,12 +88,13 @@ def _version(package: str) -> str:
 
 
 def _runtimes(chosen: Runtime) -> list[Runtime]:
-    """The oracle, then the default and each path that it could step down to, and the same compiled in float32."""
+    """The oracle, float32, the default with each path that it could step down to, and on a GPU our own kernels."""
     ladder = [chosen]
     while plainer := ladder[0].plainer():
         ladder.insert(0, plainer)
     exact = replace(ladder[0] if chosen.cuda else chosen, precision="float32")
-    return list(dict.fromkeys([Runtime(), exact, *ladder]))
+    kernels = [replace(chosen, precision="bfloat16", triton=True)] if chosen.precision == "tf32" else []
+    return list(dict.fromkeys([Runtime(), exact, *ladder, *kernels]))
 
 
 def _examine(runtime: Runtime) -> Finding:

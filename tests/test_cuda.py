@@ -80,7 +80,7 @@ def test_a_run_resumes_on_another_device(train, tmp_path, monkeypatch, start, en
     assert run.summary["runtime"].startswith(end) and run.summary["steps"] == 2
 
 
-@pytest.mark.parametrize("compile", ["off", *(pytest.param(c, marks=needs_a_real_one) for c in ("inductor", "triton"))])
+@pytest.mark.parametrize("compile", ["off", *(pytest.param(c, marks=needs_a_real_one) for c in ("on", "triton"))])
 def test_replayed_blocks_agree_with_the_cpu(compile):
     """Random streams differ between devices, so both sides are fed the GPU's numbers."""
     runtime = choose_runtime("cuda", "float32", compile, 0)
@@ -152,9 +152,10 @@ def test_a_wrong_kernel_gives_way_to_plain_compiled_code(monkeypatch, tmp_path, 
 
 
 @needs_a_real_one
-def test_kernels_give_the_same_bits_each_time():
+@pytest.mark.parametrize("compile", ["on", "triton"])
+def test_a_compiled_run_gives_the_same_bits_each_time(compile):
     """A race between streams would not."""
-    runtime = choose_runtime("cuda", "auto", "on", 0)
+    runtime = choose_runtime("cuda", "auto", compile, 0)
     states = []
     for _ in range(2):
         trainer = small_trainer("sac", runtime=runtime, width=256, batch_size=256)
