@@ -37,7 +37,7 @@ RESTART, PID_ROUNDS, ADAPTATION = 0.25, 6, 0.1
 class GradientConfig(PolicyConfig):
     horizon: Size | None = None
     """Steps through which the gradient is taken. By default, a few times the history."""
-    rate: Weight = 5e-3
+    rate: Weight = 2e-2
     """The learning rate, which falls to zero over the run."""
 
 
@@ -55,7 +55,7 @@ class Gradient(PolicyLearner[GradientConfig]):
         data, schema, scaling, members = setup.data, setup.schema, setup.scaling, len(self.step)
         self.model, self.pessimism, self.actuators = setup.model, setup.pessimism, Actuators(schema, scaling)
         self.constraints = Constraints(data, schema, scaling, members)
-        self.horizon = self.config.horizon or min(40 + 5 * schema.history // 2, int(data.lengths.max()))
+        self.horizon = self.config.horizon or min(max(32, 16 + 2 * schema.history), int(data.lengths.max()))
         self.register_buffer("states", torch.zeros(members, self.config.batch_size, self.model.width))
         self.register_buffer("going", torch.zeros(members, self.config.batch_size))
 
@@ -115,7 +115,7 @@ def _direction(gradient: Tensor) -> Tensor:
 gradient = Method(
     name="gradient",
     learner=Gradient,
-    config=GradientConfig(steps=300, batch_size=64, width=48, depth=2, rate=5e-3),
+    config=GradientConfig(steps=300, batch_size=64, width=48, depth=2, rate=2e-2),
     source=Starts(),
     pessimism=Penalty(uncertainty="epistemic", penalty=1, allowance=1),
     compiles=False,

@@ -25,6 +25,18 @@ class RunView:
     def record(self) -> Record:
         return self.folder.record
 
+    @property
+    def title(self) -> str:
+        """What it is to the run that it is part of."""
+        titles = {"dynamics": "The model that the policies were trained in", "judge": "The judge"}
+        return titles.get(self.folder.path.name, self.record.method)
+
+    def label(self, setting: str) -> str:
+        """For a curve or a row about one of its settings, which starts with the method's name."""
+        if self.record.within or self.name == self.record.method:
+            return self.folder.path.name if self.record.method == "dynamics" else setting
+        return f"{self.name}: {setting}"
+
     @cached_property
     def summary(self) -> dict[str, Any]:
         """Empty while the run is unfinished."""

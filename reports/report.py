@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from leadline.console import figure
-from leadline.evaluation.labels import by_label
+from leadline.evaluation.labels import by_label, shown_member
+from leadline.reports.decision_text import check_table, conduct_table, gain_line, loop_lines
 from leadline.evaluation.statistics import CONFIDENCE, Interval, bootstrapped, interquartile_mean
 from leadline.plots import BLUE, ORANGE, sheet, short
 from leadline.reports.page import as_png, render
@@ -17,11 +18,18 @@ CURVES = {
     "simulator/return": "Return in the simulator",
     "value/believed": "What the critic believes",
     "uncertainty/rollouts": "Uncertainty along rollouts",
+    "policy/reward": "Scaled reward along the gradient's rollouts",
     "imagined/reward": "Imagined reward per step",
     "loss/cloning": "Cloning error",
     "holdout/error": "The ensemble's held-out error",
 }
 CAPTIONS = {
+    "decision/1_old_and_new": "The logs' median episode, replayed with the same goals and disturbances. The band is the "
+    "range of the judge's members.",
+    "decision/2_step_responses": "Hold these against what you know of the plant: if a sign, a gain or a delay is wrong, "
+    "so is the verdict. Other actions go on as logged. The band is the range of the judge's members.",
+    "decision/3_thin_places": "Blue is how often the logs were there, and orange is the new policy in the episode "
+    "above. Orange on white rests on the model's form, and not on any logged row.",
     "trust/1_calibration": "Blue dots should lie in the band, and blue curves near the diagonal.",
     "trust/2_uncertainty_against_error": "Each dot is a held-out row. A useful measure rises with the error. AUROC is "
     "how well it tells random actions from logged ones.",
@@ -42,6 +50,7 @@ class Comparison(NamedTuple):
 def report_page(runs: Sequence[RunView]) -> str:
     trained = [run for run in runs if run.record.method != "auto"]
     wording = logs_line, name_of, verdict_table, estimator_table, measure_table, coverage_table
+    decision = shown_member, gain_line, conduct_table, check_table, loop_lines
     return render(
         "report.html.jinja",
         contests=[run for run in runs if run.record.method == "auto"],
@@ -49,13 +58,13 @@ def report_page(runs: Sequence[RunView]) -> str:
         comparison=comparison(trained),
         curves=list(learning_curves(trained)),
         captions=CAPTIONS,
-        **{function.__name__: function for function in wording},
+        **{function.__name__: function for function in (*wording, *decision)},
     )
 
 
 def comparison(runs: Sequence[RunView]) -> Comparison | None:
     groups: list[tuple[str, str, list[Mapping[str, Any]]]] = [
-        (f"{run.name}: {label}", run.summary["env"], [each for each in members if each["return"] is not None])
+        (run.label(label), run.summary["env"], [each for each in members if each["return"] is not None])
         for run in runs
         if run.summary.get("env")
         for label, members in by_label(run.summary["members"]).items()
@@ -90,14 +99,14 @@ def _shown(found: Interval) -> str:
 
 def learning_curves(runs: Sequence[RunView]) -> Iterator[bytes]:
     lines = {
-        tag: {f"{run.name}: {label}": seeds for run in runs for label, seeds in run.curves(tag).items()}
-        for tag in CURVES
+        tag: {run.label(label): seeds for run in runs for label, seeds in run.curves(tag).items()} for tag in CURVES
     }
     names = list(dict.fromkeys(name for each in lines.values() for name in each))
     for first in range(0, len(names), MOST_LINES):
         shown = names[first : first + MOST_LINES]
         tags = [tag for tag in CURVES if lines[tag].keys() & set(shown)]
-        with sheet("Learning curves", len(tags) + 1, height=2.8) as drawn:
+        columns = 2 if len(tags) == 3 else 3
+        with sheet("Learning curves", len(tags) + 1, columns, height=2.8) as drawn:
             *panels, key = drawn.panels
             for panel, tag in zip(panels, tags, strict=True):
                 panel.set(title=CURVES[tag], xlabel="updates")

@@ -86,27 +86,33 @@ class Plant:
         changes = np.cumsum(rng.integers(hold // 2, 3 * hold // 2, steps // (hold // 2) + 1))
         return rng.uniform(low, high, len(changes) + 1)[np.searchsorted(changes, np.arange(steps))]
 
-    def simulate(self, controller, steps, seed, lanes=None):
-        """Rows shaped (step, column). With `lanes`, a controller for that many at once meets the same disturbances."""
+    def _disturbances(self, steps, seed):
+        """The set points, the load, and the shocks to sensors and upsets, each shaped (step, column)."""
         rng, hold = np.random.default_rng(seed), int(8 * self.lag + 4 * self.dead_time)
         reach = 0 if self.steady else 0.2
         goals = np.stack([self._stepping(rng, steps, 0.5 - reach, 0.5 + reach, hold) for _ in range(self.loops)], 1)
-        loads, shocks = self._stepping(rng, steps, -0.15, 0.15, hold), rng.normal(size=(steps, 2 * self.loops + 1))
-        count, actions = lanes or 1, len(self.options["actions"])
+        loads = self._stepping(rng, steps, -0.15, 0.15, hold)[:, None]
+        return goals, loads, rng.normal(size=(steps, 2 * self.loops + 1))
+
+    def simulate(self, controller, steps, seed):
+        """Rows shaped (step, column). Given a list of seeds, it runs that many side by side: (step, run, column)."""
+        lanes, count, actions = np.ndim(seed), np.size(seed), len(self.options["actions"])
+        drawn = {each: self._disturbances(steps, each) for each in set(np.ravel(seed))}
+        goals, loads, shocks = (np.stack(parts, 1) for parts in zip(*map(drawn.get, np.ravel(seed)), strict=True))
         x, upset, arrived = np.full((count, self.loops), 0.5), np.zeros(self.loops), np.full((count, actions), 0.5)
         full = np.array([100 if name.startswith("valve") else 1 for name in self.options["actions"]])
         pipe, rows = deque([arrived] * self.dead_time), np.empty((steps, count, 2 * self.loops + 1 + actions))
         controller.reset()
         for row, goal, load, shock in zip(rows, goals, loads, shocks, strict=True):
-            row[:, : self.loops] = self.zero + self.span * (x + self.noise * shock[: self.loops])
-            row[:, self.loops] = 10 + 10 * load + 0.02 * shock[-1]
+            row[:, : self.loops] = self.zero + self.span * (x + self.noise * shock[:, : self.loops])
+            row[:, self.loops] = 10 + 10 * load[:, 0] + 0.02 * shock[:, -1]
             row[:, self.loops + 1 : -actions] = self.zero + self.span * goal
             seen = row[:, :-actions] if lanes else row[0, :-actions]
             row[:, -actions:] = np.clip(controller.act(seen.copy()), 0, full)
             pipe.append(row[:, -actions:] / full)
             arrived = arrived + (pipe.popleft() - arrived) / 2
             x = (x + self._rate(x, arrived, load, upset) / self.lag).clip(-2, 3)
-            upset = 0.995 * upset + 0.1 * self.drift * shock[self.loops : -1]
+            upset = 0.995 * upset + 0.1 * self.drift * shock[:, self.loops : -1]
         return rows if lanes else rows[:, 0]
 
     def controller(self, faster=1.0, resets=1.0, feedforward=0.0, dither=0.0):

@@ -10,8 +10,7 @@ import leadline
 from leadline.engine import loop
 from leadline.engine.record import Candidate
 from leadline.engine.trainer import Trainer
-from leadline.jobs import contest
-from leadline.scripts import evaluate
+from leadline.jobs import contest, judges, prepare
 from leadline.scripts.cli import main
 from tests.helpers import ORACLE, TINY, TINY_ENSEMBLE, Slider, slider_arrays, slider_data
 
@@ -41,13 +40,18 @@ class Contrary(Slider):
 gymnasium.register("Contrary-v0", Contrary, max_episode_steps=10)
 
 
+def small_judge(monkeypatch, steps):
+    def record(kind, config, *others, found=prepare.dynamics_record, **options):
+        settings = TINY_ENSEMBLE | {"elites": 3, "steps": config.steps or steps}
+        return found(kind, config.changed(settings), *others, **options)
+
+    monkeypatch.setattr(judges, "dynamics_record", record)
+
+
 @pytest.fixture(autouse=True)
 def small(monkeypatch):
     """Tiny networks, with a horizon to suit the task."""
-    ensemble = contest.JUDGE.changed(TINY_ENSEMBLE | {"elites": 3, "steps": 600})
-    monkeypatch.setattr(evaluate, "JUDGE", ensemble)
-    monkeypatch.setattr(contest, "JUDGE", ensemble)
-    monkeypatch.setattr(contest, "EnsembleConfig", lambda: ensemble)
+    small_judge(monkeypatch, 600)
     quick = {"discount": 0.7, "actor_rate": 3e-3, "critic_rate": 3e-3, "rollout_rows": 500, "horizon": 3}
 
     def built_in(name, found=contest.built_in):
@@ -66,7 +70,7 @@ def auto(folder, data=None, **options):
 
 def test_a_users_own_policies_are_judged_near_their_true_returns(monkeypatch):
     """From 0.5 to 1 away, pushing in costs 4.09 on average, staying 7.5, and pushing out 14.4."""
-    monkeypatch.setattr(evaluate, "JUDGE", evaluate.JUDGE.changed({"steps": 2000}))
+    small_judge(monkeypatch, 2000)
     judged = leadline.evaluate([Pusher(10), Pusher(-100), Pusher(0)], data=slider_data(2000), device="cpu")
     good, bad, still = judged["members"]
     assert (good["verdict"], still["verdict"]) == ("better", "cannot tell") and bad["verdict"] != "better"
