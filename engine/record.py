@@ -1,5 +1,6 @@
 """What a run is to do. It is stored as config.json, and holds all that starting or resuming the run needs."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,6 +30,9 @@ class DynamicsRecord(Record):
     seed: int
     runtime: Runtime
 
+    def __post_init__(self) -> None:
+        _check(self.runtime.device, self.seed)
+
 
 @dataclass(frozen=True, kw_only=True)
 class PolicyRecord(Record):
@@ -53,9 +57,9 @@ class PolicyRecord(Record):
     relabelled: bool = False
 
     def __post_init__(self) -> None:
-        seeds = [member.seed for member in self.members]
-        if min(seeds, default=-1) < 0 or self.episodes < 1 or (self.share or 1) < 1:
-            raise ValueError("it needs members with seeds of 0 or more, and episodes and a share of 1 or more")
+        _check(self.runtime.device, *(member.seed for member in self.members))
+        if not self.members or self.episodes < 1 or (self.share or 1) < 1:
+            raise ValueError("it needs members, and episodes and a share of 1 or more")
 
     @property
     def stock_env(self) -> str | None:
@@ -79,6 +83,18 @@ class AutoRecord(Record):
     steps: int | None
     seed: int
     device: str
+
+    def __post_init__(self) -> None:
+        _check(self.device, self.seed)
+        if not self.candidates or not self.minutes > 0:
+            raise ValueError("it needs candidates, and minutes above 0")
+
+
+def _check(device: str, *seeds: int) -> None:
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
+        raise ValueError(f"device cannot be {device!r}")
+    if min(seeds, default=0) < 0:
+        raise ValueError("a seed cannot be negative")
 
 
 def record_type(method: object) -> type[Record]:

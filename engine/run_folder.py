@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
+from leadline.data.reading import Reading
 from leadline.engine.formats import FORMAT, upgraded
 from leadline.engine.record import Record, record_type
 from leadline.engine.storage import DamagedFileError, check_format
@@ -71,7 +72,8 @@ class RunFolder:
         content = self.read("config.json")
         try:
             record: Record = from_json(record_type(content.get("method")), upgraded(content, content["format"]))
-        except ValueError as error:
+            Reading(**(record.data.source.options if record.data.source else {}))
+        except (ValueError, TypeError) as error:
             raise DamagedFileError(f"{self.path / 'config.json'} is damaged: {error}.") from error
         return record
 

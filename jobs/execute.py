@@ -67,7 +67,7 @@ class Job:
 
     def model(self, record: DynamicsRecord) -> dict[str, Any]:
         kind, runtime = stored_kind(record.model, self.using), self._runtime(record)
-        config = kind.Config().changed(record.settings)
+        config, _ = kind.plan(kind.Config().changed(record.settings), self.data)
         dynamics, found = kind.fit(Fitting(self.data, config, record.seed, runtime, self.folder, self.watchers))
         if not dynamics.held_out:
             raise InputError(f"{record.model} was not calibrated. End its `fit` with `diagnose(model, job)`.")

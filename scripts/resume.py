@@ -7,13 +7,15 @@ from leadline.data.load import Source
 from leadline.data.recorded import recorded_data
 from leadline.engine.board import Callback
 from leadline.engine.loop import forwarding
-from leadline.engine.record import DynamicsRecord, PolicyRecord
+from leadline.engine.record import AutoRecord, DynamicsRecord, PolicyRecord
 from leadline.engine.run_folder import RunFolder
 from leadline.errors import InputError
+from leadline.jobs.candidates import EFFORT
 from leadline.jobs.cluster import pool_at
 from leadline.jobs.contest import hold_contest
 from leadline.jobs.execute import execute
 from leadline.jobs.loading import RunPath
+from leadline.jobs.methods import METHODS
 from leadline.jobs.results import Run, parts_for
 from leadline.parts import Using
 
@@ -52,6 +54,8 @@ def resume(
                 result = execute(folder, data, device, forwarding(callback), using, pool)
         elif callback is not None:
             raise InputError("An `auto` run takes no callback.")
+        elif strange := folder.record_as(AutoRecord).candidates.keys() - (EFFORT.keys() & METHODS.keys()):
+            raise InputError(f"The run's config.json is damaged: `auto` has no candidate {strange.pop()!r}.")
         else:
             result = hold_contest(folder, recorded_data(record.data, data), device)
     result.show()

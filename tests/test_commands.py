@@ -4,11 +4,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium
 import h5py
 import numpy as np
 import pytest
 
 import leadline
+from leadline.engine.run_folder import RunFolder
+from leadline.evaluation.simulator import FIRST_SEED
 from leadline.jobs.methods import METHODS
 from leadline.scripts.cli import COMMANDS
 from tests.helpers import ORACLE, TINY, slider_data
@@ -147,3 +150,18 @@ def test_imports_point_one_way():
             names = [f"{getattr(node, 'module', '')}.{alias.name}".strip(".") for node in nodes for alias in node.names]
             used = {name.split(".")[1] for name in names if name.startswith("leadline.")} & ranks.keys()
             assert all(ranks[other] < rank for other in used - {folder}), path
+
+
+def test_a_dataset_is_scored_in_the_environment_that_it_came_from(tmp_path):
+    """With no gravity and 3 steps, and with no rule for endings borrowed from the stock task."""
+    data = leadline.collect("Pendulum-v1", tmp_path / "logs.npz", rows=200)
+    data.env, data.env_arguments, data.env_steps = "Pendulum-v1", {"g": 0.0}, 3
+    run = leadline.train("bc", data, tmp_path / "run", env="Pendulum-v1", steps=1, episodes=1, **ORACLE | TINY)
+    env, policy, total = gymnasium.make("Pendulum-v1", g=0.0), leadline.load_policy(run), 0
+    observation, _ = env.reset(seed=FIRST_SEED)
+    for _ in range(3):
+        observation, reward, *_ = env.step(policy.act(observation))
+        total += reward
+    returns = run.members[0]["return"], leadline.evaluate(run, episodes=1)["members"][0]["return"]
+    assert returns == pytest.approx((total, total), rel=1e-5)
+    assert RunFolder(run.path).record.stock_env is None

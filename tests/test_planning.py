@@ -8,7 +8,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import leadline
-from tests.helpers import ORACLE, TINY, slider_data
+from tests.helpers import ORACLE, TINY, slider_data, usable
 
 SMALL = ORACLE | TINY | {"horizon": 4, "candidates": 32, "steps": 1, "spread": 2, "discount": 0.5, "penalty": 0.05}
 
@@ -25,7 +25,8 @@ def ending_place(policy):
 @pytest.mark.parametrize("method", ["mppi", "cem"])
 def test_the_search_alone_reaches_the_goal_or_a_new_one(method, form, slider_models, tmp_path):
     """After one update, the cloned policy and the value know nothing."""
-    run = leadline.train(method, slider_data(), tmp_path, slider_models[False], form=form, **SMALL)
+    options = usable(method, False, SMALL, form=form) | ORACLE
+    run = leadline.train(method, slider_data(), tmp_path, slider_models[False], **options)
     policy = leadline.load_policy(run)
     assert ending_place(policy) == pytest.approx(0, abs=0.15)
     assert ending_place(policy.with_reward("-abs(observation_0 - 0.6)")) == pytest.approx(0.6, abs=0.15)
@@ -70,3 +71,11 @@ def test_an_unknown_step_halts_the_environment_and_is_worse_than_any_episode(sli
     env.reset(seed=0)
     _, reward, terminated, _, info = env.step([5.0])
     assert terminated and info["halted"] and reward < slider_data().returns.min()
+
+
+def test_a_small_planner_takes_a_new_reward(slider_models, tmp_path):
+    run = leadline.train(
+        "mppi", slider_data(), tmp_path, slider_models[False], **SMALL | {"candidates": 8, "horizon": 2}
+    )
+    left, right = (leadline.load_policy(run).with_reward(f"{sign}next_observation_0").act([0, 0]) for sign in "-+")
+    assert left < 5 < right
