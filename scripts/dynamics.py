@@ -39,9 +39,8 @@ def train_dynamics(
         seed: Decides the holdout, the first weights and the batches.
         preset: `paper` gives MOPO's published ensemble.
         device: cpu, cuda or cuda:N. By default, CUDA if there is one.
-        precision: Of matrix products. By default bfloat16 where the hardware gains by it. tf32 is for CUDA.
-        compile: By default, runs that are long enough to repay it are compiled. `inductor` leaves out Leadline's
-            own GPU kernels.
+        precision: Of matrix products. By default the fastest that the device has in hardware. `tf32` needs a GPU.
+        compile: By default, runs that are long enough to repay it are compiled. `triton` adds Leadline's GPU kernels.
         model: The kind of model: gaussian, plant, or your own as module:name. By default, the one that suits
             the data, or gaussian if it is given one of that kind's settings.
         callback: Gets a member's name, its updates so far and its metrics, whenever any are logged.

@@ -71,9 +71,8 @@ def train(
         episodes: Episodes in which each final policy is measured.
         dynamics_steps: The most updates for an ensemble that this run trains.
         device: cpu, cuda or cuda:N. By default, CUDA if there is one.
-        precision: Of matrix products. By default bfloat16 where the hardware gains by it. tf32 is for CUDA.
-        compile: By default, runs that are long enough to repay it are compiled. `inductor` leaves out Leadline's
-            own GPU kernels.
+        precision: Of matrix products. By default the fastest that the device has in hardware. `tf32` needs a GPU.
+        compile: By default, runs that are long enough to repay it are compiled. `triton` adds Leadline's GPU kernels.
         ray: The address of a Ray cluster over which to spread the members, or `local`.
         share: Members that train together on one device. By default all, or an equal part for each device of Ray's.
         model: The kind of model: gaussian, plant, or your own as module:name. By default, the one that suits the data.
