@@ -50,4 +50,4 @@ def test_an_interrupted_run_ends_where_its_own_version_took_it(name, before, aft
 
 def test_a_planner_of_format_3_acts():
     planner = leadline.load_policy(STORED.parent / "format-3" / "mppi")
-    assert planner.act([], abs=1e-3)
+    assert planner.act([0.5, 0.25]) == pytest.approx([1.20405], abs=1e-3)
