@@ -29,7 +29,8 @@ def truth(plant: Plant, controller: object, horizon: int, highest: float | None)
 
 def trial(plant: Plant, seed: int, limited: bool, folder: Path, minutes: float) -> dict:
     log, run = folder / "log.csv", folder / "run"
-    highest = round(float(np.quantile(plant.write_log(log, seed=seed)[:, 0], 0.96)), 2) if limited else None
+    rows = plant.write_log(log, seed=seed)
+    highest = round(float(np.quantile(rows[:, 0], 0.96)), 2) if limited else None
     options = plant.options | {"limit": [f"pv1 <= {highest}"] * limited}
     retuned = [plant.controller(*each) for each in RETUNED]
     with redirect_stdout(None):

@@ -6,7 +6,7 @@ Each backup is then an exact regression, so the value of k steps is reached in k
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+import scipy
 
 from leadline.data.episodes import evenly
 from leadline.data.scaling import Affine
@@ -65,8 +65,11 @@ class FittedQ:
 
         def backed_up(count: int) -> tuple[Array, Array]:
             """The weights for each number of steps left, and the features' expected values at each step."""
-            kept, factors = slice(count), linalg.cho_factor(self.gram[:count, :count])
-            reward, step = linalg.cho_solve(factors, sums[0][kept]), linalg.cho_solve(factors, sums[1][kept, kept])
+            kept, factors = slice(count), scipy.linalg.cho_factor(self.gram[:count, :count])
+            reward, step = (
+                scipy.linalg.cho_solve(factors, sums[0][kept]),
+                scipy.linalg.cho_solve(factors, sums[1][kept, kept]),
+            )
             weights, visits, most = [np.zeros(count)], [starts[:, kept].mean(0)], RUNAWAY * np.abs(reward).max()
             for _ in range(horizon):
                 weights.append((reward + step @ weights[-1]).clip(-most, most))
@@ -76,7 +79,7 @@ class FittedQ:
         weights, visits = backed_up(len(self.gram))
         # A row moves the estimate by its Bellman error times the policy's reliance on it, in each part of an episode.
         parts = np.array_split(np.arange(horizon), min(horizon, MOST_PARTS))
-        reliance = self.logged @ linalg.solve(self.gram, np.stack([visits[part].sum(0) for part in parts], 1))
+        reliance = self.logged @ scipy.linalg.solve(self.gram, np.stack([visits[part].sum(0) for part in parts], 1))
         left = horizon - np.array([part[len(part) // 2] for part in parts])
         errors = self.rewards[:, None] + following @ weights[left - 1].T - self.logged @ weights[left].T
         values, size = starts @ weights[-1], effective_size(np.abs(reliance.sum(1)))
@@ -85,7 +88,7 @@ class FittedQ:
         # An estimate that has run away has a vast standard error too, so the logged returns' spread caps the tolerance.
         tolerance = min(np.sqrt(variance), 0.25 * episodes.returns.std()) + 1e-3 * np.abs(episodes.returns).mean()
         probes = np.vstack([following[:MOST_STARTS], starts])
-        leverages = np.vecdot(probes, linalg.solve(self.gram, probes.T).T)
+        leverages = np.vecdot(probes, scipy.linalg.solve(self.gram, probes.T).T)
         covered = bool(np.mean(leverages > 1) < 0.01)
         converged = bool(np.abs(coarser - values.mean()).max() <= tolerance)
         return Fit(around(values.mean(), np.sqrt(variance), size - 1), size, converged, covered, weights)

@@ -4,7 +4,7 @@ Tables are shaped (episode, step), and hold 0 after an episode's end, so it keep
 """
 
 import numpy as np
-from scipy import special
+import scipy
 
 from leadline.data.schema import Array
 from leadline.evaluation.statistics import Interval, effective_size, from_influences
@@ -27,7 +27,7 @@ class Weights:
         self.plain = np.exp(logs.clip(max=HIGHEST))
         """Before the first step and after each: the product of the ratios so far, over the number of episodes."""
         with np.errstate(invalid="ignore", divide="ignore"):
-            self.normalised = np.nan_to_num(np.exp(logs - special.logsumexp(logs, 0)))
+            self.normalised = np.nan_to_num(np.exp(logs - scipy.special.logsumexp(logs, 0)))
         self.effective_size = effective_size(self.normalised[:, -1])
 
     def estimate(self, terms: list[tuple[slice, Array]], weighted: bool) -> Interval:

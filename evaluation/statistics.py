@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import stats
 
 from leadline.data.schema import Array
 
@@ -28,7 +28,7 @@ def difference(first: Interval, second: Interval) -> Interval:
 
 def interquartile_mean(values: Array, axis: int = -1) -> Array:
     """The mean of the middle half (Agarwal et al. 2021, arXiv 2108.13264)."""
-    return np.asarray(stats.trim_mean(values, 0.25, axis))
+    return np.asarray(scipy.stats.trim_mean(values, 0.25, axis))
 
 
 def bootstrapped(values: ArrayLike, statistic: Callable[..., Array] = np.mean) -> Interval:
@@ -37,7 +37,7 @@ def bootstrapped(values: ArrayLike, statistic: Callable[..., Array] = np.mean) -
     if len(values) < 2:
         return Interval(float(values[0]), -np.inf, np.inf)
     with warnings.catch_warnings(action="ignore"):
-        found = stats.bootstrap(
+        found = scipy.stats.bootstrap(
             (values,), statistic, n_resamples=2000, confidence_level=CONFIDENCE, method="percentile", rng=0
         )
     return Interval(float(statistic(values)), *map(float, found.confidence_interval))
@@ -45,7 +45,7 @@ def bootstrapped(values: ArrayLike, statistic: Callable[..., Array] = np.mean) -
 
 def around(value: float, error: float, freedom: float) -> Interval:
     """Student's interval, from a standard error and its degrees of freedom."""
-    reach = error * stats.t.ppf((1 + CONFIDENCE) / 2, freedom) if freedom > 0.99 else np.inf
+    reach = error * scipy.stats.t.ppf((1 + CONFIDENCE) / 2, freedom) if freedom > 0.99 else np.inf
     return Interval(float(value), float(value - reach), float(value + reach))
 
 

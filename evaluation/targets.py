@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
+import scipy
 import torch
-from scipy import special, stats
 
 from leadline.data.dataset import Dataset
 from leadline.data.inputs import checked_actions
@@ -119,5 +119,5 @@ class TargetPolicy:
         free = high > low
         width = 0.15 * (high - low)[free] * episodes ** (-1 / (free.sum() + 3))
         own = own.clip(low, high)[:, free]
-        inside = special.ndtr((high[free] - own) / width) - special.ndtr((low[free] - own) / width)
-        return np.asarray((stats.norm.logpdf(logged[:, free], own, width) - np.log(inside)).sum(1))
+        inside = scipy.special.ndtr((high[free] - own) / width) - scipy.special.ndtr((low[free] - own) / width)
+        return np.asarray((scipy.stats.norm.logpdf(logged[:, free], own, width) - np.log(inside)).sum(1))

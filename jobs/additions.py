@@ -35,7 +35,8 @@ def with_additions(
     `history` is the least that the job needs. `travel` and, if `gentle`, the largest move are bounded by the logs'.
     """
     if modelled and (found := found_context(data)):
-        say(f"Taken as context, because nothing in the logs moves them: {', '.join(found)}.")
+        named = ", ".join(found[:5]) + f" and {len(found) - 5} more" * (len(found) > 5)
+        say(f"Taken as context, because nothing in the logs moves them: {named}.")
         data = conformed(data, replace(data.schema, context=(*data.schema.context, *found)))
     # A user who wants no history at all cannot have a default that needs one.
     if gentle and data.history_given and not data.schema.history:

@@ -8,10 +8,10 @@ from leadline.engine.loop import whole_blocks
 from leadline.engine.record import Candidate
 from leadline.jobs.methods import built_in
 
-# The relative time that each part needs.
+# The relative time that each part needs, for each of its members.
 EFFORT = {
-    "dynamics": 7, "judge": 5, "bc": 2, "clone": 2, "pid": 3, "gradient": 24, "iql": 4, "cql": 4, "morel": 7,
-    "mopo": 20, "verdicts": 3,
+    "dynamics": 7, "judge": 5, "bc": 2, "clone": 1, "pid": 3, "gradient": 24, "iql": 2, "cql": 2, "morel": 3.5,
+    "mopo": 3.5, "verdicts": 3,
 }  # fmt: skip
 # In a plant's model SAC is rarely the pick, so it gets fewer updates.
 MOST_STEPS, MOST_IN_A_PLANT = 20_000, 6_000

@@ -1,5 +1,6 @@
 """What `auto` does: each part is a run of its own within its folder, so the whole resumes as they do."""
 
+import math
 import time
 from collections.abc import Sequence
 from contextlib import closing
@@ -11,6 +12,7 @@ from leadline.console import say
 from leadline.data import tasks
 from leadline.data.dataset import Dataset
 from leadline.dynamics.plant.plant import Plant
+from leadline.dynamics.plant.roles import is_plant
 from leadline.dynamics.trained import Dynamics
 from leadline.engine.board import Board
 from leadline.engine.loop import Monitor
@@ -32,7 +34,7 @@ from leadline.jobs.evidence import plant_figures
 from leadline.jobs.execute import finish
 from leadline.jobs.judges import model_record
 from leadline.jobs.loading import load_dynamics, load_policies
-from leadline.jobs.methods import built_in
+from leadline.jobs.methods import built_in, suited_to_plant
 from leadline.jobs.prepare import policy_record, runtime_for
 from leadline.jobs.results import Run
 from leadline.jobs.shares import totals
@@ -73,17 +75,22 @@ class Contest:
         end, device = self.began + 60 * record.minutes, Runtime(record.device).on(self.device).device
         for index, name in enumerate(names):
             if not self.part(name).finished:
-                share = EFFORT[name] / sum(EFFORT[later] for later in [*names[index:], "verdicts"])
+                share = self._effort(name) / sum(self._effort(later) for later in [*names[index:], "verdicts"])
                 watchers = partial(self._watchers, name, (now := time.monotonic()) + share * (end - now))
                 own = replace(self._record_of(name, device), within=1)
                 finish(self.part(name), own, self.data, device=self.device, watchers=watchers)
+
+    def _effort(self, name: str) -> float:
+        sweep = self.record.candidates[name].sweep if name in self.record.candidates else {}
+        return EFFORT[name] * math.prod(map(len, sweep.values()))
 
     def _record_of(self, name: str, device: str) -> Record:
         record, data = self.record, self.data
         compile: Compile = "auto" if 60 * record.minutes >= SECONDS_TO_COMPILE else "off"
         if name in record.candidates:
             entry = record.candidates[name]
-            population = plan(built_in(name).changed(entry.settings), record.seed, 1, entry.sweep)
+            method = suited_to_plant(built_in(name), data, ()) if is_plant(data) else built_in(name)
+            population = plan(method.changed(entry.settings), record.seed, 1, entry.sweep)
             return policy_record(population, data, runtime_for(population, device, compile=compile))
         return model_record(data, name == "judge", record.seed, device, record.steps, compile)
 

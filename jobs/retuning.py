@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 
 import numpy as np
+import scipy
 import torch
-from scipy import special
 from torch import Tensor
 
 from leadline.data.dataset import Dataset
@@ -53,5 +53,5 @@ def _value(given: float | tuple[float, float], normal: float) -> float:
     """A range of positive values is searched on a log scale."""
     if not np.ndim(given):
         return float(np.asarray(given) * np.exp(normal))
-    (low, high), share = np.asarray(given, float), special.ndtr(normal)
+    (low, high), share = np.asarray(given, float), scipy.special.ndtr(normal)
     return float(low * (high / low) ** share if low > 0 else low + (high - low) * share)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 import torch
-from scipy.optimize import linear_sum_assignment
 
 from leadline.data.schema import Array, Schema
 from leadline.dynamics.plant.log import Log
@@ -74,7 +74,7 @@ class Loops:
         controlled = list(self.goals) or named_in_reward(log, log.outputs) or log.outputs
         responses = _responses(trials)[:, controlled]
         pairs = np.abs(responses).argmax(1)
-        actions, outputs = linear_sum_assignment(np.abs(responses), maximize=True)
+        actions, outputs = scipy.optimize.linear_sum_assignment(np.abs(responses), maximize=True)
         pairs[actions] = outputs
         self.outputs = [controlled[output] for output in pairs]
         self.signs = np.where(responses[np.arange(len(pairs)), pairs] < 0, -1, 1)

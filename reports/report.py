@@ -7,9 +7,9 @@ import numpy as np
 
 from leadline.console import figure
 from leadline.evaluation.labels import by_label, shown_member
-from leadline.reports.decision_text import check_table, conduct_table, gain_line, loop_lines
 from leadline.evaluation.statistics import CONFIDENCE, Interval, bootstrapped, interquartile_mean
 from leadline.plots import BLUE, ORANGE, sheet, short
+from leadline.reports.decision_text import check_table, conduct_table, gain_line, loop_lines
 from leadline.reports.page import as_png, render
 from leadline.reports.records import RunView
 from leadline.reports.verdict_text import Cells, estimator_table, logs_line, name_of, verdict_table

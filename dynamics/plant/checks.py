@@ -3,7 +3,7 @@
 import copy
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from leadline.data.episodes import evenly
 from leadline.data.schema import Array
@@ -63,7 +63,7 @@ def natural_experiments(log: Log, structure: Structure, network: PlantNetwork, h
     columns = [goal for goal in structure.goals if log.moving[goal] > 0] or log.actions
     moves = np.abs(log.rows[starts][:, columns] - log.rows[starts - (log.ages[starts] > 0)][:, columns]).max(1)
     large = (moves > np.quantile(moves, 0.98)) | ((moves == moves.max()) & (moves > 0))
-    events = starts[large & (moves == ndimage.maximum_filter1d(moves, steps))]
+    events = starts[large & (moves == scipy.ndimage.maximum_filter1d(moves, steps))]
     if len(events) < LEAST_EXPERIMENTS:
         events = starts[np.argsort(-moves)[: max(1, len(starts) // 10)]]
 

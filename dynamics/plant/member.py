@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 import torch
-from scipy import linalg
 from torch import Tensor
 
 from leadline.data.schema import Array
@@ -73,7 +73,7 @@ def summaries(log: Log, structure: Structure, window: Window) -> tuple[Tensor, A
 
 
 def _with_one(parts: list[Array]) -> Tensor:
-    return torch.tensor(linalg.block_diag(np.stack(parts, 1), 1)).float()
+    return torch.tensor(scipy.linalg.block_diag(np.stack(parts, 1), 1)).float()
 
 
 def dictionary(owners: Array, moving: Array, rng: np.random.Generator) -> tuple[Tensor, Tensor]:

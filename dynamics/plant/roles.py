@@ -1,6 +1,7 @@
 """Whether logs are a plant's, which of their columns are context, and how much of the past a policy should see."""
 
 import numpy as np
+import scipy
 
 from leadline.data.dataset import Dataset
 from leadline.data.episodes import evenly
@@ -47,10 +48,8 @@ def _jumps_freely(steps: Array, before: Array, column: int) -> bool:
     creeps = len(levels) > 2 and np.quantile(sizes, 0.8) < 1.5 * np.diff(levels).min()
     if len(jumps) < LEAST_JUMPS or creeps or np.median(sizes) < 0.3 * before[:, column].std():
         return False
-    from scipy import stats  # It is slow to import, and `inspect` seldom needs it.
-
     others = np.delete(before, column, 1)
-    gaps = stats.ks_2samp(others[jumps], evenly(others, 2000), method="asymp").statistic
+    gaps = scipy.stats.ks_2samp(others[jumps], evenly(others, 2000), method="asymp").statistic
     return bool(gaps.max() < 0.15 + 1.6 / np.sqrt(len(jumps)))
 
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
+import scipy
 
 from leadline.data.episodes import evenly
 from leadline.data.schema import Array
@@ -58,8 +58,9 @@ class Regression:
     def errors(self, order: Array) -> Array:
         """The squared error of each output with none of these inputs, the first, the first two, and so on."""
         order = np.r_[self.always, order]
-        root = linalg.cholesky(self.products[np.ix_(order, order)] + 1e-9 * self.rows * np.eye(len(order)), lower=True)
-        explained = np.cumsum(linalg.solve_triangular(root, self.products[order, self.outputs], lower=True) ** 2, 0)
+        gram = self.products[np.ix_(order, order)] + 1e-9 * self.rows * np.eye(len(order))
+        root, products = scipy.linalg.cholesky(gram, lower=True), self.products[order, self.outputs]
+        explained = np.cumsum(scipy.linalg.solve_triangular(root, products, lower=True) ** 2, 0)
         left = np.diag(self.products)[self.outputs] - explained[len(self.always) - 1 :]
         return np.asarray(left.clip(min=0) + self.floor)
 
