@@ -8,6 +8,7 @@ import gymnasium
 import h5py
 import numpy as np
 import pytest
+import torch
 
 import leadline
 from leadline.engine.run_folder import RunFolder
@@ -165,3 +166,21 @@ def test_a_dataset_is_scored_in_the_environment_that_it_came_from(tmp_path):
     returns = run.members[0]["return"], leadline.evaluate(run, episodes=1)["members"][0]["return"]
     assert returns == pytest.approx((total, total), rel=1e-5)
     assert RunFolder(run.path).record.stock_env is None
+
+
+def test_a_copy_of_the_logs_is_judged_by_the_runs_own_reward(cli):
+    assert cli("dynamics logs.npz --out judge --steps 50 --width 8 --no-figures --reward", "reward + 100")[0] == 0
+    assert cli(f"train bc --out a {SMALL} logs.npz --reward", "reward + 100")[0] == 0
+    Path("copy.NPZ").write_bytes(Path("logs.npz").read_bytes())
+    status, out, _ = cli("evaluate a --data copy.NPZ --action-type continuous --judge judge --json")
+    assert status == 0 and json.loads(out)["logs"]["estimate"] == pytest.approx(slider_data(200).returns.mean() + 1000)
+
+
+def test_the_export_acts_as_the_policy_does_near_a_billion(tmp_path):
+    x = np.random.default_rng(0).uniform(-1, 1, 300)
+    data = leadline.Dataset(1e9 + x, 5e8 + x, x)
+    run = leadline.train("bc", data, tmp_path / "run", steps=100, rate=0.01, **ORACLE | TINY)
+    exported = torch.export.load(leadline.export(run, tmp_path / "policy.pt2")).module()
+    actions = exported(torch.tensor(data.observations))[0].numpy()
+    assert np.abs(actions - leadline.load_policy(run).act(data.observations)).max() < 1e-5
+    assert np.abs(actions - data.actions).mean() < 0.2
