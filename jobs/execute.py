@@ -77,6 +77,7 @@ class Job:
     def policies(self, record: PolicyRecord) -> dict[str, Any]:
         folder, data = self.folder, self.data
         method = stored_method(record.method, record.settings, self.using)
+        known = known_outcomes(record.reward_function, record.terminal_function, record.stock_env, self.using)
         check_fits(record, method, data)
         if record.ensemble is not None:
             self.pool(data, [self._part(RunFolder(folder.path / "dynamics"), record.ensemble)])
@@ -90,7 +91,6 @@ class Job:
             self.pool(data, [self._part(*share) for share in shares(folder)])
             return gather(folder)
 
-        known = known_outcomes(record.reward_function, record.terminal_function, record.stock_env, self.using)
         ends = record.terminal_function is not None or tasks.known_to_end(record.stock_env)
         runtime = self._runtime(record, None if method.compiles else "cpu")
         setup = Setup(Population(method, record.members), data, record.schema, runtime, dynamics, known, ends)

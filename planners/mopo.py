@@ -4,7 +4,8 @@
 
 where u is the model's uncertainty. The paper has no allowance, but without one the penalty would cancel the reward for
 staying alive. With it, the penalty holds the policy near the data well enough to look far ahead, with little cloning.
-To avoid a failure, the critics must see it coming from far off: hence long rollouts and quick targets.
+To avoid a failure, the critics must see it coming from far off: hence long rollouts and quick targets. In the
+model of a plant under feedback, `sac_in_plant` changes a few of these defaults.
 """
 
 from leadline.dynamics.pessimism import Penalty
