@@ -72,7 +72,7 @@ def mlp(
     """The output and, with `keep`, what the backward pass needs."""
     out, hidden, raw, gains = _forward_outputs(x, weights, biases, activation, normalise, dot, last_dot, keep)
     networks, batch = out.shape[0] * out.shape[1], out.shape[2]
-    cut = tiles.by_rows(networks * batch, last_dot if out.shape[3] > 1 else dot, False, x.device)
+    cut = tiles.by_rows(networks * batch, last_dot if out.shape[3] > 1 else dot, x.device)
     kernels.forward[triton.cdiv(batch, cut["ROWS"]), networks](
         *(x, _packed(weights), _packed(biases), _wanted(hidden), _wanted(raw), _wanted(gains), out),
         **_sizes(weights, batch) | _broadcast(x, weights) | cut,
@@ -98,7 +98,7 @@ def mlp_backward(
 ) -> tuple[Tensor, Tensor]:
     d_x, deltas = _backward_outputs(d_out, weights, raw, gains, activation, dot, to_input)
     networks, batch = d_out.shape[0] * d_out.shape[1], d_out.shape[2]
-    cut = tiles.by_rows(networks * batch, dot, True, d_out.device)
+    cut = tiles.by_rows(networks * batch, dot, d_out.device)
     kernels.backward[triton.cdiv(batch, cut["ROWS"]), networks](
         *(d_out.contiguous(), _packed(weights), raw, _wanted(gains), deltas, _wanted(d_x)),
         **_sizes(weights, batch) | cut,
@@ -120,7 +120,7 @@ def mlp_gradients(
     """The gradients of the weights, then of the biases. Tracing drops this launch where a loss does not need them."""
     gradients, layers = _gradient_outputs(x, weights), len(weights)
     networks, batch = d_out.shape[0] * d_out.shape[1], d_out.shape[2]
-    sizes, cut = _sizes(weights, batch), tiles.by_weights(networks, dot)
+    sizes, cut = _sizes(weights, batch), tiles.by_weights(networks)
     sides = [sizes["IN_TILE"], *[cut["TILE"]] * (layers - 1), sizes["OUT_TILE"]]
     counts = [
         (triton.cdiv(weight.shape[2], down) + 1) * triton.cdiv(weight.shape[3], across)

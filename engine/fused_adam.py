@@ -12,6 +12,8 @@ from triton.language import tensor as T
 from leadline.engine import tiles
 from leadline.engine.kernels import take_turn
 
+ELEMENTS_IN_A_BLOCK = 1024
+
 
 @triton.jit
 def _kernel(
@@ -50,9 +52,17 @@ def adam(
 ) -> None:  # fmt: skip
     """Each list has an entry for each weight. All tensors are contiguous, and lead with the whole population."""
     sizes = tuple(weight.numel() // len(step) for weight in weights)
-    cut = tiles.by_elements(len(step) * sum(sizes))
-    starts = tuple(accumulate((triton.cdiv(size, cut["BLOCK"]) for size in sizes), initial=0))
+    starts = tuple(accumulate((triton.cdiv(size, ELEMENTS_IN_A_BLOCK) for size in sizes), initial=0))
     lists = weights, gradients, means, squares, rates, shrinks, followers, paces
     _kernel[starts[-1], len(step)](
-        *map(tuple, lists), epsilon, step, first, second, nudge, sizes, starts, **cut | tiles.launching(step)
+        *map(tuple, lists),
+        epsilon,
+        step,
+        first,
+        second,
+        nudge,
+        sizes,
+        starts,
+        ELEMENTS_IN_A_BLOCK,
+        **tiles.launching(step),
     )

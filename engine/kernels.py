@@ -52,12 +52,10 @@ def _dot(left: T, right: T, total: T, DOT: tl.constexpr) -> T:
 @triton.jit
 def _product(
     x: T, weight: T, rows: T, columns: T, BATCH: tl.constexpr, INNER: tl.constexpr, OUTER: tl.constexpr,
-    STRIDE: tl.constexpr, TRANSPOSED: tl.constexpr, DOT: tl.constexpr, SLICE: tl.constexpr, SWAP: tl.constexpr,
+    STRIDE: tl.constexpr, TRANSPOSED: tl.constexpr, DOT: tl.constexpr, SLICE: tl.constexpr,
 ) -> T:  # fmt: skip
-    """x @ weight, or x @ weight.T, for a block of rows. `SWAP` gives the weight the tensor cores' long side."""
+    """x @ weight, or x @ weight.T, for a block of rows."""
     total = tl.zeros((rows.shape[0], columns.shape[0]), tl.float32)
-    if SWAP:
-        total = tl.zeros((columns.shape[0], rows.shape[0]), tl.float32)
     for start in range(0, INNER, SLICE):
         inner = start + tl.arange(0, SLICE)
         left = _load(x, rows, inner, BATCH, INNER, STRIDE)
@@ -65,11 +63,7 @@ def _product(
             right = tl.trans(_load(weight, columns, inner, OUTER, INNER, INNER))
         else:
             right = _load(weight, inner, columns, INNER, OUTER, OUTER)
-        if SWAP:
-            left, right = tl.trans(right), tl.trans(left)
         total = _dot(left, right, total, DOT)
-    if SWAP:
-        total = tl.trans(total)
     return total
 
 
@@ -79,7 +73,7 @@ def forward(
     COPIES: tl.constexpr, BATCH: tl.constexpr, IN: tl.constexpr, WIDTH: tl.constexpr, OUT: tl.constexpr,
     LAST: tl.constexpr, ACTIVATION: tl.constexpr, NORMALISE: tl.constexpr, KEEP: tl.constexpr, DOT: tl.constexpr,
     LAST_DOT: tl.constexpr, ROWS: tl.constexpr, SLICE: tl.constexpr, IN_TILE: tl.constexpr, WIDTH_TILE: tl.constexpr,
-    OUT_TILE: tl.constexpr, SWAP: tl.constexpr, OVERLAP: tl.constexpr,
+    OUT_TILE: tl.constexpr, OVERLAP: tl.constexpr,
 ) -> None:  # fmt: skip
     """The grid is block of rows, network. `LAST` is the number of the output layer. `KEEP`: a backward pass follows."""
     take_turn(OVERLAP)
@@ -90,11 +84,11 @@ def forward(
         bias = tl.load(biases[layer] + network * WIDTH + units, units < WIDTH, 0.0)
         if layer == 0:
             below, weight = _start_of(x, network, COPIES, STRIDES), weights[0] + network * IN * WIDTH
-            z = _product(below, weight, rows, units, BATCH, IN, WIDTH, STRIDES[2], False, DOT, IN_TILE, SWAP)
+            z = _product(below, weight, rows, units, BATCH, IN, WIDTH, STRIDES[2], False, DOT, IN_TILE)
         else:
             tl.debug_barrier()
             below, weight = hidden + (first_row - networks * BATCH) * WIDTH, weights[layer] + network * WIDTH * WIDTH
-            z = _product(below, weight, rows, units, BATCH, WIDTH, WIDTH, WIDTH, False, DOT, SLICE, SWAP)
+            z = _product(below, weight, rows, units, BATCH, WIDTH, WIDTH, WIDTH, False, DOT, SLICE)
         z += bias[None, :]
         if NORMALISE:
             z = tl.where(units[None, :] < WIDTH, z - tl.sum(z, 1)[:, None] / WIDTH, 0.0)
@@ -128,7 +122,7 @@ def backward(
     d_out: T, weights: tl.tuple, raw: T, gains: T, deltas: T, d_x: T,
     BATCH: tl.constexpr, IN: tl.constexpr, WIDTH: tl.constexpr, OUT: tl.constexpr, LAST: tl.constexpr,
     ACTIVATION: tl.constexpr, DOT: tl.constexpr, ROWS: tl.constexpr, SLICE: tl.constexpr, IN_TILE: tl.constexpr,
-    WIDTH_TILE: tl.constexpr, OUT_TILE: tl.constexpr, SWAP: tl.constexpr, OVERLAP: tl.constexpr,
+    WIDTH_TILE: tl.constexpr, OUT_TILE: tl.constexpr, OVERLAP: tl.constexpr,
 ) -> None:  # fmt: skip
     take_turn(OVERLAP)
     network, networks = tl.program_id(1).to(tl.int64), tl.num_programs(1)
@@ -141,11 +135,11 @@ def backward(
                 d_value = tl.load(above + rows, rows < BATCH, 0.0)
                 d = d_value[:, None] * tl.load(weight + units, units < WIDTH, 0.0)[None, :]
             else:
-                d = _product(above, weight, rows, units, BATCH, OUT, WIDTH, OUT, True, DOT, OUT_TILE, SWAP)
+                d = _product(above, weight, rows, units, BATCH, OUT, WIDTH, OUT, True, DOT, OUT_TILE)
         else:
             tl.debug_barrier()
             above, weight = deltas + (first_row + networks * BATCH) * WIDTH, weights[layer] + network * WIDTH * WIDTH
-            d = _product(above, weight, rows, units, BATCH, WIDTH, WIDTH, WIDTH, True, DOT, SLICE, SWAP)
+            d = _product(above, weight, rows, units, BATCH, WIDTH, WIDTH, WIDTH, True, DOT, SLICE)
         z = _load(raw + first_row * WIDTH, rows, units, BATCH, WIDTH, WIDTH).to(tl.float32)
         if ACTIVATION == "relu":
             d = tl.where(z > 0, d, 0.0)

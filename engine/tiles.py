@@ -29,20 +29,16 @@ def roomy(device: torch.device) -> bool:
     return card is None or bool(card.shared_memory_per_block_optin > 160_000)
 
 
-def by_rows(rows: int, dot: str, backward: bool, device: torch.device) -> Options:
+def by_rows(rows: int, dot: str, device: torch.device) -> Options:
     """For `rows` over all networks. Small blocks spread few rows over the chip. Large ones read each weight less."""
     if dot == "tf32x3" or not (roomy(device) or (dot == "bfloat16" and rows > 4096)):
-        return {"ROWS": 16, "SLICE": 32, "SWAP": False, "num_warps": 8, "num_stages": 2}
+        return {"ROWS": 16, "SLICE": 32, "num_warps": 8, "num_stages": 2}
     if rows <= 4096:
-        return {"ROWS": 16, "SLICE": 64, "SWAP": False, "num_warps": 8, "num_stages": 3}
-    return {"ROWS": 64, "SLICE": 32, "SWAP": False, "num_warps": 8, "num_stages": 3}
+        return {"ROWS": 16, "SLICE": 64, "num_warps": 8, "num_stages": 3}
+    return {"ROWS": 64, "SLICE": 32, "num_warps": 8, "num_stages": 3}
 
 
-def by_weights(networks: int, dot: str) -> Options:
+def by_weights(networks: int) -> Options:
     if networks <= 16:
         return {"TILE": 64, "SLICE": 64, "num_warps": 4, "num_stages": 3}
     return {"TILE": 128, "SLICE": 32, "num_warps": 8, "num_stages": 3}
-
-
-def by_elements(weights: int) -> Options:
-    return {"BLOCK": 1024, "num_warps": 4}
