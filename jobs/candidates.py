@@ -7,6 +7,7 @@ from leadline.dynamics.plant.roles import is_plant
 from leadline.engine.loop import whole_blocks
 from leadline.engine.record import Candidate
 from leadline.jobs.methods import built_in
+from leadline.planners.gradient import learnable
 
 # The relative time that each part needs, for each of its members.
 EFFORT = {
@@ -21,7 +22,8 @@ def candidates_for(data: Dataset, steps: int | None) -> dict[str, Candidate]:
     """Each method's settings and sweep, in the order in which they train. The first copies the logs."""
     usual = steps or whole_blocks(np.clip(2 * len(data), 4_000, MOST_STEPS))
     if is_plant(data) and not data.schema.discrete:
-        own = [name for name in ("clone", "pid", "gradient") if built_in(name).history <= data.schema.history]
+        own = ["clone", "pid", "gradient"] if any(learnable(data.schema)) else ["clone", "pid"]
+        own = [name for name in own if built_in(name).history <= data.schema.history]
         most = {name: built_in(name).config.steps for name in own} | dict.fromkeys(("morel", "mopo"), MOST_IN_A_PLANT)
         return {name: Candidate({"steps": min(count, usual)}, {}) for name, count in most.items()}
     baseline = {"cql": {"conservatism": [0.1, 0.5]}} if data.schema.discrete else {"iql": {"expectile": [0.7, 0.9]}}

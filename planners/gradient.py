@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from leadline.data.schema import Schema
 from leadline.dynamics.model import Step, ran_away
 from leadline.dynamics.pessimism import Penalty
 from leadline.dynamics.uncertainty import Prediction
@@ -60,7 +61,8 @@ class Gradient(PolicyLearner[GradientConfig]):
         self.register_buffer("going", torch.zeros(members, self.config.batch_size))
 
         fill_views(self.policy, data, scaling)
-        self.policy.reach.copy_(torch.tensor(scaling.actions.apply(data.actions).std(0).clip(min=0.1)))
+        reach = scaling.actions.apply(data.actions).std(0).clip(min=0.1)
+        self.policy.reach.copy_(torch.tensor(reach * learnable(schema)))
         for member, law in enumerate(self.policy.law):
             if schema.history >= 2:
                 law.copy_(on_scale(law_of(tune_loops(setup, member, PID_ROUNDS), schema), scaling))
@@ -104,6 +106,11 @@ class Gradient(PolicyLearner[GradientConfig]):
             metrics["policy/use_of_budgets"] = used.amax(-1)
         rate = self.annealed(self.settings.rate, torch.ones_like(self.settings.rate))
         return Update({"return": Loss(self.policy, -chance * gains, rate)}, metrics=metrics)
+
+
+def learnable(schema: Schema) -> list[bool]:
+    """A gradient cannot count switches, so where their number is limited, an action with levels keeps its first law."""
+    return [not (levels and schema.max_travel) for levels in schema.levels or [()] * len(schema.actions)]
 
 
 def _direction(gradient: Tensor) -> Tensor:

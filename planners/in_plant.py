@@ -6,16 +6,15 @@ from leadline.data.dataset import Dataset
 
 
 def sac_in_plant(data: Dataset) -> dict[str, Any]:
-    """The model is exact enough to learn almost wholly in, and the logs' gentle moves say little of brisk ones.
+    """A plant that never stops is learned almost wholly in the model, looking only a few responses ahead.
 
-    Where nothing can end an episode, a critic need look only a few responses ahead. Beyond that it learns only noise.
+    Where episodes can end, an action may end one long after it has left the policy's sight. A critic cannot trace that,
+    so the policy stays near the logged actions.
     """
-    settings: dict[str, Any] = {"real_share": 0.1, "cloning": 0.03}
-    if not data.schema.discrete:
-        settings["differences"] = True
-    if not data.terminals.any():
-        settings["discount"] = round(1 - 1 / (15 + 2 * data.schema.history), 3)
-    return settings
+    settings: dict[str, Any] = {} if data.schema.discrete else {"differences": True}
+    if data.terminals.any():
+        return settings | {"cloning": 1.0}
+    return settings | {"real_share": 0.1, "cloning": 0.03, "discount": round(1 - 1 / (15 + 2 * data.schema.history), 3)}
 
 
 def halting_in_plant(data: Dataset) -> dict[str, Any]:

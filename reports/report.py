@@ -24,10 +24,10 @@ CURVES = {
     "holdout/error": "The ensemble's held-out error",
 }
 CAPTIONS = {
-    "decision/1_old_and_new": "The logs' median episode, replayed with the same goals and disturbances. The band is the "
-    "range of the judge's members.",
-    "decision/2_step_responses": "Hold these against what you know of the plant: if a sign, a gain or a delay is wrong, "
-    "so is the verdict. Other actions go on as logged. The band is the range of the judge's members.",
+    "decision/1_old_and_new": "The logs' median episode, replayed with the same goals and disturbances. The band is "
+    "the range of the judge's members.",
+    "decision/2_step_responses": "Hold these against what you know of the plant: if a sign, a gain or a delay is "
+    "wrong, so is the verdict. Other actions go on as logged. The band is the range of the judge's members.",
     "decision/3_thin_places": "Blue is how often the logs were there, and orange is the new policy in the episode "
     "above. Orange on white rests on the model's form, and not on any logged row.",
     "trust/1_calibration": "Blue dots should lie in the band, and blue curves near the diagonal.",

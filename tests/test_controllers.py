@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -77,7 +78,7 @@ def test_the_export_matches_the_controller_in_closed_loop_without_torch(run, tmp
     subprocess.run([sys.executable, "-c", CLOSED_LOOP, path, tmp_path / "rows.npy"], check=True)
     exported, controller = np.load(tmp_path / "rows.npy"), leadline.load_policy(run).controller()
     controller.act(exported[0, :3])
-    actions = [controller.act(np.float32(row[:3]), last[3:]) for last, row in zip(exported, exported[1:], strict=False)]
+    actions = [controller.act(np.float32(row[:3]), last[3:]) for last, row in pairwise(exported)]
     np.testing.assert_allclose(actions, exported[1:, 3:], atol=2e-3)
 
 
