@@ -49,9 +49,8 @@ def trial(plant: Plant, seed: int, limited: bool, folder: Path, minutes: float) 
 
 
 def summarise(trials: list[dict]) -> None:
-    print(
-        "| Plant | Dead time | Dither | Limit | The pick | Its true cost, against the logs' |\n|---|---|---|---|---|---|"
-    )
+    print("| Plant | Dead time | Dither | Limit | The pick | Its true cost, against the logs' |")
+    print("|---" * 6 + "|")
     costs, less_safe = [], 0
     for each in trials:
         plant, picked = each["plant"], each["logs"] if each["selected"] is None else each["members"][each["selected"]]

@@ -17,16 +17,16 @@ from tests.helpers import ORACLE, TINY_ENSEMBLE
 NAMES = ["level", "goal"]
 
 
-def loop(dead_time=3, rows=6000, leak=0.0, seed=0):
-    """level' = 0.9 level + 0.2 valve[-dead_time] + leak goal + drift, under an undithered PI, with a noisy sensor."""
-    rng = np.random.default_rng(seed)
+def loop(dead_time=3, rows=6000, leak=0.0, dither=0.0):
+    """level' = 0.9 level + 0.2 valve[-dead_time] + leak goal + drift, under a PI, with a noisy sensor."""
+    rng = np.random.default_rng(0)
     goals, noise = rng.uniform(-1, 1, rows // 100 + 1).repeat(100)[:rows], rng.normal(0, 0.005, rows)
     drift = signal.lfilter([1], [1, -0.99], rng.normal(0, 0.0003, rows))
     log, level, integral, valves = np.zeros((rows, 3)), 0.0, 0.0, [0.0] * dead_time
     for row in range(rows):
         error = goals[row] - level - noise[row]
         integral += error / 10
-        valves.append(2 * (error + integral) / (dead_time + 4))
+        valves.append(2 * (error + integral) / (dead_time + 4) + dither * rng.normal())
         log[row] = level + noise[row], goals[row], valves[-1]
         level = 0.9 * level + 0.2 * valves[-1 - dead_time] + leak * goals[row] + drift[row]
     data = leadline.Dataset(log[:, :2], log[:, 2], np.zeros(rows), observation_names=NAMES, context=["goal"])
@@ -48,8 +48,9 @@ def test_the_dead_time_is_found_and_the_set_point_hidden(dead_time):
 
 
 def test_a_goal_that_acts_on_the_plant_is_shown_to_the_model():
-    data = loop(leak=0.05)
-    assert find_structure(Log(data)).goals == []
+    """Only a dither can tell what the goal does from what the action does that follows it."""
+    assert find_structure(Log(loop(leak=0.05, dither=0.05))).goals == []
+    assert find_structure(Log(loop(dither=0.05))).goals == [1]
 
 
 def test_the_step_response_is_the_true_one_without_any_dither(fitted):

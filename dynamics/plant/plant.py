@@ -93,7 +93,7 @@ class Plant(Dynamics):
         )
         reward_errors = plant._learn_outcomes(log, job)
         noise = torch.full((plant.elites, seen + 1), 1e-9)
-        noise[:, log.outputs] += (log.changes[held_out, None] - plant._changes(log, held_out).numpy()).std(0)
+        noise[:, log.outputs] += plant._residuals(log, held_out).std(0)
         plant.weights["noise"] = torch.cat([noise[:, :-1], noise[:, -1:] + reward_errors], 1)
         members = [
             {"steps": 0, "holdout_error": float(error), "holdout_log_likelihood": None, "form": asdict(form)}
@@ -138,6 +138,9 @@ class Plant(Dynamics):
         network, blocks = self.network(), np.array_split(rows, -(-len(rows) // _BLOCK_ROWS))
         return torch.cat([network(torch.from_numpy(log.read(block, self.window))) for block in blocks])
 
+    def _residuals(self, log: Log, rows: Array) -> Tensor:
+        return torch.from_numpy(log.changes[rows, None]) - self._changes(log, rows)
+
     def _learn_outcomes(self, log: Log, job: Fitting) -> Tensor | float:
         """Returns each member's held-out error in the scaled reward."""
         data = job.data
@@ -166,7 +169,7 @@ class Plant(Dynamics):
         """The tables from which `PlantModel` replays these logs. After an episode's end, it is played again."""
         if data not in self._replays:
             log, numbers = Log(data, self.scale), np.arange(len(data))
-            residuals = (torch.from_numpy(log.changes)[:, None] - self._changes(log, numbers)).numpy()
+            residuals = self._residuals(log, numbers).numpy()
             residuals *= data.next_known[:, None, None]
             successors = np.where(
                 data.ends, numbers - log.ages + np.minimum(self.window.history, log.ages // 2), numbers + 1
