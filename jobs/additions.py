@@ -43,7 +43,7 @@ def with_additions(
         gentle, travel = False, math.inf
     schema, limits = data.schema, (limit,) if isinstance(limit, str) else tuple(limit)
     moves, travels = _bounds(data, np.ravel(max_move), travel, gentle)
-    needed = max(history, bool(moves or travels), *(_lag(text, schema) for text in limits))
+    needed = max(history, int(bool(moves or travels)), *(_lag(text, schema) for text in limits))
     if (data.history_given or schema.history) and schema.history < needed:
         raise InputError(f"This job looks back {needed} row{'s' * (needed > 1)}, so --history must be at least that.")
     if modelled and not data.history_given and not schema.history:

@@ -107,7 +107,7 @@ def test_shadow_mode_notices_a_plant_that_has_changed(run, tmp_path, capsys):
     assert (
         leadline.shadow(run, tmp_path / "same.csv", member=0)["actions"][0]["typical"] < same["actions"][0]["typical"]
     )
-    assert main(["shadow", str(run.path), str(tmp_path / "changed.csv")]) == 0
+    assert main(["shadow", str(run.path), "--data", str(tmp_path / "changed.csv")]) == 0
     assert "NO LONGER" in capsys.readouterr().out
 
 
