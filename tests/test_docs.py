@@ -6,7 +6,8 @@ import shlex
 import sys
 from pathlib import Path
 
-from leadline.scripts import demo, evaluate
+from leadline.jobs import judges
+from leadline.scripts import demo
 from leadline.scripts.cli import main
 
 ROOT = Path(__file__).parents[1]
@@ -19,7 +20,7 @@ def test_the_examples_run(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(demo, "ROWS", 1000)
     monkeypatch.setitem(demo.ENSEMBLE, "steps", 50)
     monkeypatch.setitem(demo.POLICY, "steps", 50)
-    monkeypatch.setattr(evaluate, "JUDGE", evaluate.JUDGE.changed({"steps": 50}))
+    monkeypatch.setitem(judges.JUDGE, "steps", 50)
     pages = [
         ROOT / "README.md",
         *(ROOT / "docs" / f"{name}.md" for name in ("data", "model", "planning", "judging", "runs")),
