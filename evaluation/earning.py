@@ -65,4 +65,4 @@ def reproduces_logs(judge: Dynamics, from_logs: FromLogs, episodes: Episodes, se
         f"It gives a fitted copy of the logging policy a return of {figure(found.returns.own.value)}, where the logs "
         f"have {figure(logged)}."
     )
-    return Check("it reproduces the logs' return", bool(gap.low <= allowed and gap.high >= -allowed), finding)
+    return Check("it reproduces the logs' return", bool(abs(gap.value) <= allowed), finding)

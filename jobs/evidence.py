@@ -22,7 +22,7 @@ def plant_figures(judge: Plant, episodes: Episodes, target: TargetPolicy, name: 
     median = int(np.argsort(episodes.returns)[len(episodes) // 2])
     rows = episodes.starts[median] + np.arange(min(episodes.lengths[median], SHOWN_STEPS))
     replay = _replay(judge, data, target, name, rows)
-    set_points = {output: goal for goal, output in log.followed.items() if log.same_units(goal, output)}
+    set_points = {output: goal for goal, output in log.set_points.items()}
 
     scale = judge.scale
     responses = long_responses(log, judge.structure, judge.network())

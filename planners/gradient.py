@@ -122,7 +122,7 @@ def _direction(gradient: Tensor) -> Tensor:
 gradient = Method(
     name="gradient",
     learner=Gradient,
-    config=GradientConfig(steps=300, batch_size=64, width=48, depth=2, rate=2e-2),
+    config=GradientConfig(steps=400, batch_size=64, width=48, depth=2, rate=2e-2),
     source=Starts(),
     pessimism=Penalty(uncertainty="epistemic", penalty=1, allowance=1),
     compiles=False,

@@ -70,7 +70,7 @@ class Loops:
 
     def __init__(self, trials: Trials) -> None:
         self.schema, self.log = trials.setup.schema, (log := Log(trials.setup.data))
-        self.goals = {output: goal for goal, output in log.followed.items() if log.same_units(goal, output)}
+        self.goals = {output: goal for goal, output in log.set_points.items()}
         controlled = list(self.goals) or named_in_reward(log, log.outputs) or log.outputs
         responses = _responses(trials)[:, controlled]
         pairs = np.abs(responses).argmax(1)

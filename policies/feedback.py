@@ -84,8 +84,8 @@ def view_of(data: Dataset, scaling: Scaling) -> Tensor:
     newest = np.where(columns < seen, columns, seen + columns)
     is_past, view = newest != np.arange(features), np.eye(features)
     view[newest[is_past], is_past] = -1
-    for goal, output in log.followed.items():
-        view[output, goal] = -1 if log.same_units(goal, output) else 0
+    for goal, output in log.set_points.items():
+        view[output, goal] = -1
 
     sample = evenly(data.observations, 20_000) @ view
     spread = sample.std(0)

@@ -1,5 +1,6 @@
 """Logs as a plant's model reads them: windows of recent rows, newest first."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -61,17 +62,30 @@ class Log:
         return np.asarray((self.rows[within] != self.rows[within - 1]).sum(0) / max(1, len(within)))
 
     @cached_property
+    def set_points(self) -> dict[int, int]:
+        """From each set point to its output. The reward subtracts them, or one stays near the other."""
+        names, (shift, scale) = self.data.schema.observations, (self.scale.shift, self.scale.scale)
+        formula = re.sub(r'\s|"|next_', "", self.data.formulas.get("reward", "").lower())
+
+        def subtracted(first: int, second: int) -> bool:
+            words = (re.escape(re.sub(r"\s", "", names[column].lower())) for column in (first, second))
+            return bool(re.search(r"(?<![\w*/]){}-{}(?![\w*/^])".format(*words), formula))
+
+        stated = {c: o for c in self.context for o in self.outputs if subtracted(c, o) or subtracted(o, c)}
+        near = {c: o for c, o in self._correlated.items() if abs(shift[c] - shift[o]) <= 2 * scale[o] > scale[c] / 1.5}
+        return {c: o for c, o in near.items() if o not in stated.values()} | stated
+
+    @cached_property
     def followed(self) -> dict[int, int]:
-        """For each column of context that an output follows, as it would a set point, that output."""
+        """The same, and any other context that an output follows."""
+        return self._correlated | self.set_points
+
+    @cached_property
+    def _correlated(self) -> dict[int, int]:
         rows = evenly(self.rows, MOST_ROWS)
         correlations = rows[:, self.context].T @ rows[:, self.outputs] / len(rows)
         pairs = zip(self.context, correlations, strict=True)
         return {column: self.outputs[own.argmax()] for column, own in pairs if own.max() > FOLLOWS}
-
-    def same_units(self, goal: int, output: int) -> bool:
-        """Whether they lie close enough for one to be the other's set point."""
-        shift, scale = self.scale.shift, self.scale.scale
-        return bool(abs(shift[goal] - shift[output]) <= 2 * scale[output] and scale[goal] < 3 * scale[output])
 
     def usable(self, history: int) -> Array:
         """Whether each row has that much of a past, and a known next row."""
