@@ -1,6 +1,6 @@
 """The one step through a learned model, which training, planning, judging and `predict` all share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -30,11 +30,6 @@ class Step(Transitions):
     halted: Tensor
     cut: Tensor
     """1 where the model cannot go on after this step. As with a time limit, that is no ending."""
-
-    @classmethod
-    def joined(cls, steps: Sequence["Step"]) -> "Step":
-        """Along the batch."""
-        return cls(**{name: torch.cat([getattr(step, name) for step in steps], 1) for name in vars(steps[0])})
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ def duration(data: Dataset, rows: float) -> tuple[float, str]:
     if data.period is None:
         return 1, "rows"
     units = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
-    unit = next((name for name, seconds in units.items() if rows * data.period >= 8 * seconds), "seconds")
+    unit = next((name for name, seconds in units.items() if rows * data.period >= 3 * seconds), "seconds")
     return data.period / units[unit], unit
 
 
@@ -64,6 +64,10 @@ def old_and_new(data: Dataset, replay: Replay, outputs: list[int], set_points: M
             panel.plot(times, logged[:, column], color=GREY, linewidth=1, drawstyle=style, label="logged")
             panel.fill_between(times, played.min(1), played.max(1), color=BLUE, alpha=0.2, linewidth=0)
             panel.plot(times, played[:, -1], color=BLUE, linewidth=1, drawstyle=style, label=replay.name)
+            lines = np.r_[logged[:, column], played[:, -1], logged[:, set_points.get(column, column)]]
+            if (span := np.nanmax(lines) - np.nanmin(lines)) > 0:  # A member that runs away must not flatten the rest.
+                low, high = panel.get_ylim()
+                panel.set_ylim(max(low, np.nanmin(lines) - span), min(high, np.nanmax(lines) + span))
             panel.set_ylabel(short(names[column], 24))
             _time_axis(panel, data, column == columns[-1])
         drawn.panels[0].legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3)

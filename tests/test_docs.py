@@ -1,10 +1,14 @@
 """The manual's examples run, shortened to a few updates."""
 
+import json
 import re
 import runpy
 import shlex
+import shutil
 import sys
 from pathlib import Path
+
+import pytest
 
 from leadline.jobs import judges
 from leadline.scripts import demo
@@ -15,26 +19,43 @@ SHORTER = {"train": "--steps 50 --dynamics-steps 50 --episodes 1", "collect": "-
 SHORTER["auto"] = "--steps 50"
 
 
-def test_the_examples_run(tmp_path, monkeypatch, capsys):
+@pytest.fixture
+def run_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "examples", "examples")
+    monkeypatch.syspath_prepend("examples")
+
+    def run(*pages):
+        text = "".join((ROOT / page).read_text("utf-8") for page in pages)
+        for language, block in re.findall(r"```(sh|python)\n(.*?)```", text, re.S):
+            if language == "python":
+                shorter = block.replace("seeds=3", "seeds=3, steps=50, dynamics_steps=50")
+                exec(shorter.replace("rounds=8", "rounds=1"), {})
+                continue
+            for program, *arguments in map(shlex.split, block.replace("\\\n", " ").replace("&&", "\n").splitlines()):
+                if program == "leadline":
+                    assert main([*arguments, *SHORTER.get(arguments[0], "").split()]) == 0, arguments
+                elif program == "python":
+                    monkeypatch.setattr(sys, "argv", arguments)
+                    runpy.run_path(arguments[0], run_name="__main__")
+
+    return run
+
+
+def test_the_tutorial_ends_in_a_controller_that_beats_the_logs(run_examples, capsys):
+    run_examples("docs/tutorial.md", "docs/plants.md")
+    said = capsys.readouterr().out
+    logs = json.loads(Path("runs/kettle/summary.json").read_text())["logs"]
+    assert float(re.search(r"Mean error: ([\d.]+) ", said)[1]) < -0.8 * logs["estimate"] / logs["horizon"]
+    assert "The model still predicts these logs" in said
+
+
+def test_the_examples_run(run_examples, monkeypatch, capsys):
     monkeypatch.setattr(demo, "ROWS", 1000)
     monkeypatch.setitem(demo.ENSEMBLE, "steps", 50)
     monkeypatch.setitem(demo.POLICY, "steps", 50)
     monkeypatch.setitem(judges.JUDGE, "steps", 50)
-    pages = [
-        ROOT / "README.md",
-        *(ROOT / "docs" / f"{name}.md" for name in ("data", "model", "planning", "judging", "runs")),
-    ]
-    for language, block in re.findall(r"```(sh|python)\n(.*?)```", "".join(p.read_text("utf-8") for p in pages), re.S):
-        if language == "python":
-            exec(block.replace("seeds=3", "seeds=3, steps=50, dynamics_steps=50"), {})
-            continue
-        for program, *arguments in map(shlex.split, block.replace("\\\n", " ").replace("&&", "\n").splitlines()):
-            if program == "leadline":
-                assert main([*arguments, *SHORTER.get(arguments[0], "").split()]) == 0, arguments
-            elif program == "python":
-                monkeypatch.setattr(sys, "argv", arguments)
-                runpy.run_path(str(ROOT / arguments[0]))
+    run_examples("README.md", *(f"docs/{name}.md" for name in ("data", "model", "planning", "judging", "runs")))
     assert all(
         Path(name).exists() for name in ("runs/demo/morel/summary.json", "runs/heater", "policy.onnx", "report.html")
     )

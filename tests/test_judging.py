@@ -127,7 +127,10 @@ def test_auto_picks_a_winner_whatever_the_environment_and_however_interrupted(tm
 
 def test_auto_keeps_to_its_time_and_picks_the_clone_of_perfect_logs(tmp_path):
     run = auto(tmp_path, slider_data(discrete=True, skill=1), steps=1_000_000, minutes=0.2)
-    assert run.members[run.summary["selected"]]["method"] == "bc" and "No candidate" in run.summary["conclusion"]
+    assert run.members[run.summary["selected"]]["method"] == "bc" and not any(
+        member["verdict"] == "better" for member in run.members
+    )
+    assert run.summary["conclusion"].startswith("Keep what is running")
     assert 0 < max(each["steps"] for each in run.members) < 100_000
 
 
