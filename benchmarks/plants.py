@@ -29,7 +29,7 @@ def truth(plant: Plant, controller: object, horizon: int, highest: float | None)
 
 def trial(plant: Plant, seed: int, limited: bool, folder: Path, minutes: float) -> dict:
     log, run = folder / "log.csv", folder / "run"
-    rows = plant.write_log(log, seed=seed)
+    rows = plant.write_log(log, seed=len(KINDS) * seed + KINDS.index(plant.kind))
     highest = round(float(np.quantile(rows[:, 0], 0.96)), 2) if limited else None
     options = plant.options | {"limit": [f"pv1 <= {highest}"] * limited}
     retuned = [plant.controller(*each) for each in RETUNED]

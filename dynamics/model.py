@@ -101,7 +101,10 @@ class Model(nn.Module):
         self.register_buffer("units", dynamics.units(binding.standardised).view(1, 1, 1, -1))
         for name, values in (("stretch", dynamics.stretch if binding.calibrated else 1), ("choices", schema.choices)):
             self.register_buffer(name, torch.tensor(values).float().reshape(1, 1, -1), persistent=False)
-        self.formulas = nn.ModuleDict({k: StepFormula(text, schema, scaling) for k, text in dynamics.formulas.items()})
+        held = dynamics.scaling
+        self.formulas = nn.ModuleDict(
+            {k: StepFormula(text, schema, scaling, held) for k, text in dynamics.formulas.items()}
+        )
         self.worst_reward = dynamics.worst_reward
         self.to_inputs = Convert(inputs, dynamics.inputs)
         self.from_outputs = Convert(dynamics.outputs, scaling.outcomes(self.current))

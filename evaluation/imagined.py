@@ -46,7 +46,7 @@ def imagine(
     counts = [judge.elites * math.ceil(rollouts * (PLANNER_SHARE if target.plans else 1)) for target in targets]
     members = [np.r_[np.arange(count) % judge.elites, np.full(count, judge.elites)] for count in counts]
     played = _play(targets, episodes, World(judge, episodes.data), members, seed)
-    logged = Conduct(episodes.data.schema).of_logs(episodes.data, episodes.rows).T
+    logged = Conduct(episodes.data).of_logs(episodes.data, episodes.rows).T
     logs = [weighted_mean(episodes.totals(each) / episodes.lengths, episodes.weights) for each in logged]
     found = []
     for own, (plain, worst, best, known, *conduct) in zip(members, played, strict=True):
@@ -86,7 +86,7 @@ def _play(
     moments = play(targets, world, [starts[own] for own in turns], members, episodes.horizon, rng)
     discounts, conduct, lanes = (
         episodes.discount ** np.arange(episodes.horizon),
-        Conduct(data.schema),
+        Conduct(data),
         sum(map(len, turns)),
     )
     # Far from the data a model can promise anything.

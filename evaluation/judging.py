@@ -7,20 +7,18 @@ from typing import Any
 import numpy as np
 
 from leadline.dynamics.trained import Dynamics
+from leadline.evaluation.conduct import LoggedConduct
 from leadline.evaluation.earning import reproduces_logs
 from leadline.evaluation.from_logs import FromLogs
 from leadline.evaluation.imagined import imagine
 from leadline.evaluation.logs import Episodes
 from leadline.evaluation.paired import replay
-from leadline.evaluation.playing import Conduct, Played
-from leadline.evaluation.statistics import Interval, weighted_mean
+from leadline.evaluation.playing import Played
 from leadline.evaluation.targets import TargetPolicy
 from leadline.evaluation.verdict import Estimate, as_json, verdict
 
 # A replay in which fewer of the steps than this were known cannot show that a policy is better.
 LEAST_KNOWN = 0.9
-# Limits are broken in bursts, so never seeing one broken leaves room for about this many broken steps.
-UNSEEN = 20
 
 
 def _from_model(found: Played, paired: bool, doubt: str | None) -> dict[str, Estimate]:
@@ -33,34 +31,6 @@ def _from_model(found: Played, paired: bool, doubt: str | None) -> dict[str, Est
     if found.known < LEAST_KNOWN and found.returns.gap.value > 0:
         doubt = doubt or f"{1 - found.known:.0%} of the policy's steps lie beyond what the logs have shown"
     return {"paired replay": Estimate(found.returns.own, no_vote=doubt, gap=found.returns.gap)}
-
-
-def _rate(found: Interval, steps: int) -> dict[str, Any]:
-    return as_json(Interval(*np.clip([found.value, found.low, max(found.high, UNSEEN / steps)], 0, 1)))
-
-
-def _conduct(found: Played, episodes: Episodes) -> dict[str, Any]:
-    schema, steps = episodes.data.schema, len(episodes.rows)
-    limits = [
-        {"limit": text, **_rate(rate.own, steps), "less_safe": rate.gap.low > 0}
-        for text, rate in zip(schema.limits, found.conduct, strict=False)
-    ]
-    moves = zip(schema.actions, found.conduct[len(limits) :], found.largest_moves.tolist(), strict=False)
-    return {"limits": limits, "moves": [{"action": a, "mean": mean.own.value, "largest": x} for a, mean, x in moves]}
-
-
-def _logs(episodes: Episodes) -> dict[str, Any]:
-    schema, figures = episodes.data.schema, Conduct(episodes.data.schema).of_logs(episodes.data, episodes.rows).T
-    means = [weighted_mean(episodes.totals(each) / episodes.lengths, episodes.weights) for each in figures]
-    limits = [{"limit": text, **_rate(x, len(episodes.rows))} for text, x in zip(schema.limits, means, strict=False)]
-    moves = zip(schema.actions, means[len(limits) :], figures[len(limits) :], strict=False)
-    return as_json(episodes.logged) | {
-        "episodes": len(episodes),
-        "horizon": episodes.horizon,
-        "discount": episodes.discount,
-        "limits": limits,
-        "moves": [{"action": name, "mean": mean.value, "largest": float(each.max())} for name, mean, each in moves],
-    }
 
 
 def judge_policies(
@@ -81,11 +51,12 @@ def judge_policies(
 
     data = episodes.data
     fragments = np.mean((data.lengths == 1) & ~data.terminals[data.ends]) > 0.5
+    logged = LoggedConduct(plain)
     deciding = estimated(from_logs, plain)
     shown = deciding if episodes.discount == 1 else estimated(from_logs.discounted(episodes), episodes)
     members: list[dict[str, Any]] = []
     for (found, voters), (_, estimates) in zip(deciding, shown, strict=True):
-        conduct = _conduct(found, plain)
+        conduct = logged.of(found)
         broken = [limit["limit"] for limit in conduct["limits"] if limit["less_safe"]]
         said, reason = verdict(voters, plain.logged, len(episodes), broken)
         if fragments:
@@ -110,8 +81,9 @@ def judge_policies(
         "A planner is too slow for any estimator but a few rollouts.": any(target.plans for target in targets),
         "Estimates are discounted. Verdicts are about the undiscounted return.": episodes.discount < 1,
     }
+    logs = {"episodes": len(episodes), "horizon": episodes.horizon, "discount": episodes.discount}
     return {
-        "logs": _logs(episodes),
+        "logs": as_json(episodes.logged) | logs | logged.logs,
         "checks": [asdict(check) for check in checks],
         "members": members,
         "notes": [note for note, applies in notes.items() if applies],

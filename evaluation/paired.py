@@ -48,7 +48,7 @@ def replay(
     targets: Sequence[TargetPolicy], episodes: Episodes, judge: Dynamics, seed: int = 0, replayed: bool = True
 ) -> list[Played]:
     """Unless `replayed`, each step gets the residual of a random logged one instead of its own."""
-    data, horizon, conduct = episodes.data, episodes.horizon, Conduct(episodes.data.schema)
+    data, horizon, conduct = episodes.data, episodes.horizon, Conduct(episodes.data)
     most = PLANNER_EPISODES * horizon if any(target.plans for target in targets) else MOST_STEPS
     episodes = episodes.thinned(max(most, min(most // 4000, LEAST_EPISODES) * horizon))
     early = np.minimum(ages(data.ends)[episodes.starts], int(RUN_IN * horizon))

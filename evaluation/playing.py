@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from leadline.data.dataset import Dataset
-from leadline.data.schema import Array, Schema
-from leadline.dynamics.formulas import StepFormula, unscaled
+from leadline.data.schema import Array
+from leadline.dynamics.formulas import StepFormula, held_scale, unscaled
 from leadline.dynamics.world import Outcomes, World
 from leadline.evaluation.statistics import Interval
 from leadline.evaluation.targets import TargetPolicy
@@ -77,8 +77,9 @@ def play(
 class Conduct:
     """Of each step: whether it breaks each limit, and then how far it moves each continuous action."""
 
-    def __init__(self, schema: Schema) -> None:
-        self.schema, self.limits = schema, [StepFormula(text, schema, unscaled(schema)) for text in schema.limits]
+    def __init__(self, data: Dataset) -> None:
+        self.schema = schema = data.schema
+        self.limits = [StepFormula(text, schema, unscaled(schema), held_scale(data)) for text in schema.limits]
         self.width = len(self.limits) + len(schema.low)
 
     def __call__(self, observations: Array, previous: Array, actions: Array, following: Array) -> Array:

@@ -38,9 +38,6 @@ def with_additions(
         named = ", ".join(found[:5]) + f" and {len(found) - 5} more" * (len(found) > 5)
         say(f"Taken as context, because nothing in the logs moves them: {named}.")
         data = conformed(data, replace(data.schema, context=(*data.schema.context, *found)))
-    # A user who wants no history at all cannot have a default that needs one.
-    if gentle and data.history_given and not data.schema.history:
-        gentle, travel = False, math.inf
     schema, limits = data.schema, (limit,) if isinstance(limit, str) else tuple(limit)
     moves, travels = _bounds(data, np.ravel(max_move), travel, gentle)
     needed = max(history, int(bool(moves or travels)), *(_lag(text, schema) for text in limits))

@@ -10,7 +10,7 @@ from leadline.data.dataset import Dataset
 from leadline.data.episodes import evenly
 from leadline.data.scaling import Scaling
 from leadline.data.schema import Schema
-from leadline.dynamics.formulas import StepFormula, logged_steps, unscaled
+from leadline.dynamics.formulas import StepFormula, held_scale, logged_steps, unscaled
 from leadline.dynamics.model import Convert
 from leadline.engine.transitions import Transitions
 
@@ -33,7 +33,7 @@ class Constraints(nn.Module):
 
     def __init__(self, data: Dataset, schema: Schema, scaling: Scaling, members: int) -> None:
         super().__init__()
-        self.limits = nn.ModuleList(StepFormula(text, schema, scaling) for text in schema.limits)
+        self.limits = nn.ModuleList(StepFormula(text, schema, scaling, held_scale(data)) for text in schema.limits)
         self.previous, self.limits_travel = schema.previous_actions, bool(schema.max_travel)
         self.typical = float(np.abs(scaling.rewards.apply(data.rewards)).mean())
         rows = logged_steps(data, evenly(np.arange(len(data)), MOST_ROWS)) if schema.limits else []

@@ -31,7 +31,10 @@ from leadline.policies.feedback import FeedbackActor, fill_views, on_scale
 from leadline.policies.method import Method, Setup
 
 # A rollout goes on from one update to the next, and restarts from the logs with this chance.
-RESTART, PID_ROUNDS, ADAPTATION = 0.25, 6, 0.1
+RESTART = 0.25
+# Asking for over half an action's range more than it can give costs this many typical rewards for each further half.
+WINDUP = 0.02
+PID_ROUNDS, ADAPTATION = 6, 0.1
 
 
 @dataclass(frozen=True)
@@ -71,32 +74,42 @@ class Gradient(PolicyLearner[GradientConfig]):
         for weight in self.policy.parameters():
             weight.register_hook(_direction)
 
-    def unroll(self, states: Tensor, noise: Noise) -> tuple[Step, Tensor]:
-        """Every step, side by side, and the last states. What the next state does not need is left until the end."""
+    def unroll(self, states: Tensor, noise: Noise) -> tuple[Step, Tensor, Tensor]:
+        """Every step, side by side; how far each action fell short of what was asked; and the last states.
+
+        What the next state does not need is left until the end, and done for all steps at once.
+        """
         model, trace = self.model, []
         for _ in range(self.horizon):
             seen = model.observe(states)
-            actions = self.actuators(self.policy(seen), seen)
+            asked = self.policy.unbounded(seen)
+            actions = self.actuators(asked.clamp(-1, 1), seen)
             prediction = model.predict(states, actions)
             outcome = model.sample(states, prediction, noise, None)
-            trace.append((prediction, states, actions, outcome))
+            trace.append((prediction, states, actions, outcome, asked))
             states = model.advance(states, actions, outcome).state
         predictions, *columns = zip(*trace, strict=True)
-        before, actions, outcomes = (torch.cat(column, 1) for column in columns)
-        step, _ = model.transition(before, actions, Prediction.joined(predictions), outcomes)
-        return self.pessimism(step), states
+        before, actions, outcomes, asked = (torch.cat(column, 1) for column in columns)
+        prediction = Prediction.joined(predictions)
+        # Where members agree exactly, or a formula has no value, a step's gradient is NaN. It must not spoil the rest.
+        for tensor in (before, actions, outcomes, prediction.mean):
+            tensor.register_hook(lambda gradient: gradient.nan_to_num(0, 0, 0))
+        step, _ = model.transition(before, actions, prediction, outcomes)
+        return self.pessimism(step), (asked - actions).abs(), states
 
     def update(self, batch: Transitions, noise: Noise) -> Update:
         assert isinstance(batch, NumberedTransitions)
         model, goes_on = self.model, noise.uniform(self.config.batch_size) < self.going * (1 - RESTART)
         states = torch.where(goes_on[..., None], self.states, model.start(batch.observations, batch.numbers, noise))
-        step, states = self.unroll(states, noise)
+        step, refused, states = self.unroll(states, noise)
         lasting = ((1 - step.terminals) * (1 - step.cut)).unflatten(1, (self.horizon, -1)).cumprod(1)
         chance = torch.cat([torch.ones_like(lasting[:, :1]), lasting[:, :-1]], 1).flatten(1)
         self.states.copy_(states.detach().nan_to_num())
         self.going.copy_(lasting[:, -1].detach() * ~ran_away(model.observe(states), batch.observations))
 
-        gains = step.rewards - step.penalties
+        # A saturated action has no gradient, so without this an actor that strays far beyond a bound stays there.
+        windup = WINDUP * self.constraints.typical * (refused - 1).clamp(min=0).sum(-1)
+        gains = step.rewards - step.penalties - windup
         metrics = {"policy/reward": step.rewards, "policy/penalty": step.penalties}
         if len(self.constraints):
             used, costs = self.constraints(step)

@@ -71,7 +71,7 @@ class MOBILE(SAC[MOBILEConfig]):
         penalties = (
             self.settings.penalty * (1 - batch.real) * self.inconsistency(batch.observations, batch.actions, noise)
         )
-        update = super().update(replace(batch, penalties=penalties), noise)
+        update = super().update(replace(batch, penalties=batch.penalties + penalties), noise)
         return replace(update, metrics=update.metrics | {"policy/penalty": penalties})
 
 

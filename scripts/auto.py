@@ -64,7 +64,8 @@ def auto(
     folder.check_free()
     data = checked_data(data, reading)
     check_learnable(data)
-    gentle = data.from_table and is_plant(data)
+    # Moves are measured from the last row, so a user who wants no history at all gets no default limit on them.
+    gentle = data.from_table and is_plant(data) and (data.schema.history > 0 or not data.history_given)
     travel = (FURTHER if gentle else math.inf) if travel is None else travel
     data = with_additions(data, True, limit, max_move, travel, gentle=gentle)
     Episodes.of(data, horizon)

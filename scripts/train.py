@@ -27,6 +27,9 @@ from leadline.jobs.methods import choose_method, configured, refuse_ignored, sui
 from leadline.jobs.prepare import checked_data, dynamics_record, kind_for, policy_record, runtime_for, split_options
 from leadline.jobs.results import Run, parts_for
 from leadline.parts import chosen, distinct, name_of
+from leadline.planners.rollouts import Rollouts
+from leadline.planners.segments import Segments
+from leadline.planners.starts import Starts
 from leadline.policies.method import Method
 
 
@@ -105,8 +108,10 @@ def train(
         data = conformed(data, (reused := load_dynamics(dynamics, using)).schema, limits=False)
     elif preset == "paper" and model_based:
         kind = kind or Ensemble
-    if limit and not model_based:
-        raise InputError(f"{method.name} has no model in which to see a limit broken. Use mopo, or leave out --limit.")
+    if limit and not (model_based and isinstance(method.source, Rollouts | Segments | Starts)):
+        raise InputError(
+            f"{method.name} does not train on rollouts, so it cannot keep a --limit. Use mopo or gradient."
+        )
     free = model_based and not reused and issubclass(Plant, method.needs) and kind in (None, Plant)
     data = with_additions(data, free, limit, max_move, history=method.history)
     check_known(known, data)

@@ -9,6 +9,7 @@ from leadline.data.conforming import conformed
 from leadline.dynamics.diagnostics import auroc
 from leadline.dynamics.plant.checks import responses
 from leadline.dynamics.plant.log import Log
+from leadline.dynamics.plant.network import PlantNetwork
 from leadline.dynamics.plant.roles import found_context
 from leadline.dynamics.plant.structure import find_structure
 from leadline.dynamics.world import World
@@ -81,6 +82,34 @@ def test_the_learned_environment_replays_the_jumps_and_computes_the_reward(fitte
         goals.append(seen[1])
     assert goals == pytest.approx(data.observations[1:301, 1], abs=1e-5)
     assert seen[0] == pytest.approx(0.2, abs=0.1)
+
+
+def test_a_formula_that_tests_for_equality_holds_on_imagined_steps(tmp_path):
+    data = loop(rows=2000)
+    rows = np.c_[data.observations, np.random.default_rng(0).choice([0.1, 0.7, 3], 20).repeat(100)]
+    named = leadline.Dataset(
+        rows, data.actions, data.rewards, observation_names=[*NAMES, "mode"], context=["goal", "mode"]
+    )
+    data = named.relabel("CASE WHEN mode = 0.7 THEN 5 WHEN mode > 0.1 THEN 1 ELSE 0 END")
+    model = leadline.load_dynamics(leadline.train_dynamics(data, tmp_path, figures=False))
+    assert set(data.rewards) == {0, 1, 5}
+    assert model.predict(data.observations, data.actions).rewards.tolist() == data.rewards.tolist()
+
+
+def test_the_gradient_planner_learns_where_members_agree_exactly(tmp_path, monkeypatch):
+    """The spread of equal members is the root of zero, whose slope is infinite."""
+    rng = np.random.default_rng(0)
+    states, actions = rng.uniform(-1, 1, (2, 1000, 1))
+    data = leadline.Dataset(states, actions, np.zeros(1000), next_observations=states + actions).relabel(
+        "-abs(next_observation_0)"
+    )
+
+    def agreed(self, windows, forward=PlantNetwork.forward):
+        return forward(self, windows)[..., [0] * self.members, :]
+
+    monkeypatch.setattr(PlantNetwork, "forward", agreed)
+    policy = leadline.load_policy(leadline.train("gradient", data, tmp_path, model="plant", steps=100, horizon=1))
+    assert policy.act([[-0.5], [0.5]])[:, 0] == pytest.approx([0.5, -0.5], abs=0.1)
 
 
 def test_uncertainty_rises_for_an_action_that_was_never_tried(fitted):
