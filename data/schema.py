@@ -39,6 +39,11 @@ class Schema:
         return bool(self.choices)
 
     @property
+    def stepped(self) -> list[bool]:
+        """Whether each action keeps to levels."""
+        return [bool(own) for own in self.levels] or [False] * len(self.actions)
+
+    @property
     def encoded_actions(self) -> list[str]:
         return [f"{self.actions[0]}={choice}" for choice in self.choices] or list(self.actions)
 

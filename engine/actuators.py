@@ -31,24 +31,20 @@ class Actuators(nn.Module):
         self.previous, scale = schema.previous_actions, scaling.actions
         if not self.needed:
             return
-        bounds = np.array([schema.low, schema.high])
+        bounds, stepped = np.array([schema.low, schema.high]), np.array(schema.stepped)
         tensors = dict(zip(("low", "high"), (bounds - scale.shift) * scale.gain, strict=True))
         if self.limits_moves:
             past = scaling.observations[self.previous]
-            moves = (np.array(schema.max_move) - ROUNDING * np.abs(bounds).max(0) * ~self._stepped(schema)).clip(min=0)
+            moves = (np.array(schema.max_move) - ROUNDING * np.abs(bounds).max(0) * ~stepped).clip(min=0)
             tensors |= {"move": moves * scale.gain, "gain": past.scale * scale.gain}
             tensors["offset"] = (past.shift - scale.shift) * scale.gain
         if self.has_levels:
             most = max(map(len, schema.levels))
             levels = np.array([np.resize(own or [0], most) for own in schema.levels])
-            tensors |= {"levels": ((levels.T - scale.shift) * scale.gain).T, "stepped": self._stepped(schema)}
+            tensors |= {"levels": ((levels.T - scale.shift) * scale.gain).T, "stepped": stepped}
         for name, values in tensors.items():
             tensor = torch.tensor(values[None, None])
             self.register_buffer(name, tensor.to(dtype) if tensor.is_floating_point() else tensor, persistent=False)
-
-    @staticmethod
-    def _stepped(schema: Schema) -> np.ndarray:
-        return np.array([bool(own) for own in schema.levels or [()] * len(schema.actions)])
 
     @property
     def needed(self) -> bool:

@@ -28,6 +28,7 @@ class Constraints(nn.Module):
 
     softness: Tensor
     budgets: Tensor
+    switches: Tensor
     log_weights: Tensor
     """Of each constraint, in typical rewards."""
 
@@ -42,6 +43,7 @@ class Constraints(nn.Module):
         softness = [SOFTNESS * float(margin.std()) + 1e-9 for margin in margins]
         if self.limits_travel:
             self.to_actions = Convert(scaling.observations[self.previous], scaling.actions)
+            self.register_buffer("switches", torch.tensor([[schema.stepped]]), persistent=False)
             budgets += (TRAVEL_AIM * np.array(schema.max_travel) * scaling.actions.gain).clip(min=1e-6).tolist()
         first = [0.0] * len(margins) + [math.log(0.05)] * len(schema.max_travel)
         self.register_buffer("softness", torch.tensor([[softness]]), persistent=False)
@@ -61,7 +63,9 @@ class Constraints(nn.Module):
             smooth.append(torch.log1p(nn.functional.softplus(-margins / self.softness)))
         if self.limits_travel:
             used.append((step.actions - self.to_actions(step.observations[..., self.previous])).abs())
-            smooth.append(used[-1] / self.budgets[..., len(self.limits) :])
+            # A switch has no slope. Its made-up one would bend the other actions to keep it still.
+            moved = torch.where(self.switches, used[-1].detach(), used[-1])
+            smooth.append(moved / self.budgets[..., len(self.limits) :])
         return torch.cat(used, -1) / self.budgets, torch.cat(smooth, -1)
 
     def charge(self, smooth: Tensor) -> Tensor:

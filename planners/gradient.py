@@ -123,7 +123,7 @@ class Gradient(PolicyLearner[GradientConfig]):
 
 def learnable(schema: Schema) -> list[bool]:
     """A gradient cannot count switches, so where their number is limited, an action with levels keeps its first law."""
-    return [not (levels and schema.max_travel) for levels in schema.levels or [()] * len(schema.actions)]
+    return [not (stepped and schema.max_travel) for stepped in schema.stepped]
 
 
 def _direction(gradient: Tensor) -> Tensor:

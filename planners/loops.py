@@ -94,7 +94,7 @@ class Loops:
             names[self.goals[output]] if output in self.goals else float(means[output] + level * spreads[output])
         )
         loop, size = (names[log.actions[action]], names[output], set_point), self.signs[action] * log.scale.gain[output]
-        if not (schema.levels and schema.levels[action]):
+        if not schema.stepped[action]:
             reach = max(spreads[log.actions[action]], (schema.high[action] - schema.low[action]) / 20)
             feedforward = {
                 names[c]: 0.3 * feed * reach / spreads[c] for c, feed in zip(self.loads, feeds, strict=False)

@@ -34,7 +34,8 @@ def run_examples(tmp_path, monkeypatch):
                 continue
             for program, *arguments in map(shlex.split, block.replace("\\\n", " ").replace("&&", "\n").splitlines()):
                 if program == "leadline":
-                    assert main([*arguments, *SHORTER.get(arguments[0], "").split()]) == 0, arguments
+                    shorter = "--steps 1 --horizon 100" if "runs/plant" in arguments else SHORTER.get(arguments[0], "")
+                    assert main([*arguments, *shorter.split()]) == 0, arguments
                 elif program == "python":
                     monkeypatch.setattr(sys, "argv", arguments)
                     runpy.run_path(arguments[0], run_name="__main__")

@@ -51,7 +51,7 @@ def experiment(log: Log, column: int, memory: int = 0) -> str:
     """A step test of one action, for a plant that remembers this many rows."""
     schema, action = log.data.schema, log.actions.index(column)
     name, hold = schema.encoded_actions[action], max(LEAST_HOLD, 3 * memory)
-    if schema.discrete or (schema.levels and schema.levels[action]):
+    if schema.discrete or schema.stepped[action]:
         return f"Log a step test: switch {name!r} by hand {STEP_TESTS} times, and hold it for {hold} rows each time."
     size = max(log.scale.scale[column], 0.05 * (schema.high[action] - schema.low[action]))
     step = figure(float(f"{size or 0.05 * abs(log.scale.shift[column]) or 1:.2g}"))
