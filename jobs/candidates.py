@@ -25,7 +25,8 @@ def candidates_for(data: Dataset, steps: int | None) -> dict[str, Candidate]:
         own = ["clone", "pid", "gradient"] if any(learnable(data.schema)) else ["clone", "pid"]
         own = [name for name in own if built_in(name).history <= data.schema.history]
         most = {name: built_in(name).config.steps for name in own} | dict.fromkeys(("morel", "mopo"), MOST_IN_A_PLANT)
-        return {name: Candidate({"steps": min(count, usual)}, {}) for name, count in most.items()}
+        searches = {"pid": {"rounds": min(built_in("pid").values()["rounds"], usual)}}
+        return {name: Candidate({"steps": min(n, usual)} | searches.get(name, {}), {}) for name, n in most.items()}
     baseline = {"cql": {"conservatism": [0.1, 0.5]}} if data.schema.discrete else {"iql": {"expectile": [0.7, 0.9]}}
     sweeps: dict[str, dict[str, list[float]]] = {
         **baseline,

@@ -66,9 +66,10 @@ class Gradient(PolicyLearner[GradientConfig]):
         fill_views(self.policy, data, scaling)
         reach = scaling.actions.apply(data.actions).std(0).clip(min=0.1)
         self.policy.reach.copy_(torch.tensor(reach * learnable(schema)))
+        rounds = min(PID_ROUNDS, self.config.steps)
         for member, law in enumerate(self.policy.law):
             if schema.history >= 2:
-                law.copy_(on_scale(law_of(tune_loops(setup, member, PID_ROUNDS), schema), scaling))
+                law.copy_(on_scale(law_of(tune_loops(setup, member, rounds), schema), scaling))
             else:
                 law.copy_(linear_law(data, scaling)[0])
         for weight in self.policy.parameters():
@@ -93,7 +94,8 @@ class Gradient(PolicyLearner[GradientConfig]):
         prediction = Prediction.joined(predictions)
         # Where members agree exactly, or a formula has no value, a step's gradient is NaN. It must not spoil the rest.
         for tensor in (before, actions, outcomes, prediction.mean):
-            tensor.register_hook(lambda gradient: gradient.nan_to_num(0, 0, 0))
+            if tensor.requires_grad:
+                tensor.register_hook(lambda gradient: gradient.nan_to_num(0, 0, 0))
         step, _ = model.transition(before, actions, prediction, outcomes)
         return self.pessimism(step), (asked - actions).abs(), states
 
