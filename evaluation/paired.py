@@ -41,7 +41,16 @@ def compare(values: Array, logged: Array, weights: Array) -> Compared:
         below, above = np.hypot(reach, sampled.high - sampled.value).tolist()
         return Interval(value, value - below, value + above)
 
-    return Compared(interval(centre, typical), interval(gap, typical - logged))
+    gaps = typical - logged
+    return Compared(interval(centre, typical), _without_luck(interval(gap, gaps), gaps, weights))
+
+
+def _without_luck(gap: Interval, gaps: Array, weights: Array) -> Interval:
+    """One rare event can move a mean further than its spread shows, so each end allows for losing the best episode."""
+    if len(gaps) < 2:
+        return gap
+    without = (weights @ gaps - weights * gaps) / (weights.sum() - weights) - np.average(gaps, weights=weights)
+    return Interval(gap.value, gap.low + float(without.min()), gap.high + float(without.max()))
 
 
 def replay(
