@@ -41,16 +41,16 @@ def compare(values: Array, logged: Array, weights: Array) -> Compared:
         below, above = np.hypot(reach, sampled.high - sampled.value).tolist()
         return Interval(value, value - below, value + above)
 
-    gaps = typical - logged
-    return Compared(interval(centre, typical), _without_luck(interval(gap, gaps), gaps, weights))
+    return Compared(interval(centre, typical), interval(gap, typical - logged))
 
 
-def _without_luck(gap: Interval, gaps: Array, weights: Array) -> Interval:
-    """One rare event can move a mean further than its spread shows, so each end allows for losing the best episode."""
+def compare_returns(returns: Array, logged: Array, weights: Array) -> Compared:
+    """One rare event can lift a mean further than its spread shows, so a gain must survive losing its best episode."""
+    (own, gap), gaps = compare(returns, logged, weights), np.median(returns, 0) - logged
     if len(gaps) < 2:
-        return gap
-    without = (weights @ gaps - weights * gaps) / (weights.sum() - weights) - np.average(gaps, weights=weights)
-    return Interval(gap.value, gap.low + float(without.min()), gap.high + float(without.max()))
+        return Compared(own, gap)
+    without = (weights @ gaps - weights * gaps) / (weights.sum() - weights)
+    return Compared(own, gap._replace(low=gap.low - float(np.average(gaps, weights=weights) - without.min())))
 
 
 def replay(
@@ -91,6 +91,6 @@ def replay(
         steps, known, returns, *sums = own.transpose(2, 0, 1)
         rates = [compare(x / steps.clip(min=1), y, episodes.weights) for x, y in zip(sums, logged, strict=True)]
         moves = np.median(moves.max(1), 0)[len(conduct.limits) :]
-        compared = compare(returns, episodes.returns, episodes.weights)
+        compared = compare_returns(returns, episodes.returns, episodes.weights)
         found.append(Played(compared, compared.own, float(known.sum() / steps.sum()), rates, moves))
     return found

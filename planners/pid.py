@@ -71,7 +71,8 @@ pid = Method(
     learner=PID,
     config=PIDConfig(steps=1, rounds=16),
     source=Starts(),
-    pessimism=Penalty(uncertainty="epistemic", penalty=1, allowance=1),
+    # A few gains cannot exploit a model, and must already suit every member, so the penalty is only a guard.
+    pessimism=Penalty(uncertainty="epistemic", penalty=0.02, allowance=1),
     history=2,
     compiles=False,
 )

@@ -5,7 +5,7 @@ import pytest
 
 import leadline
 from leadline.engine.trainer import Trainer
-from leadline.evaluation.paired import compare
+from leadline.evaluation.paired import compare_returns
 from tests.helpers import ORACLE, TINY_ENSEMBLE
 from tests.plants import PI, Plant
 
@@ -54,8 +54,8 @@ def test_a_judge_that_cannot_reproduce_the_logs_has_no_vote(log, tmp_path):
 def test_a_gain_that_rests_on_a_few_lucky_episodes_is_not_credible():
     logged, weights = np.full(20, -100.0), np.ones(20)
     lucky, steady = (np.tile(logged + gains, (8, 1)) for gains in (np.r_[[60] * 4, [-1] * 16], 11.2))
-    assert compare(lucky, logged, weights).gap.low < 0 < compare(steady, logged, weights).gap.low
-    assert compare(lucky, logged, weights).gap.value == pytest.approx(11.2)
+    assert compare_returns(lucky, logged, weights).gap.low < 0 < compare_returns(steady, logged, weights).gap.low
+    assert compare_returns(lucky, logged, weights).gap.value == pytest.approx(11.2)
 
 
 def test_a_starved_judge_has_no_vote(log, tmp_path):
