@@ -45,7 +45,9 @@ def retune(
 
         return controllers
 
-    trials = Trials(setup, pid.step_map(dynamics, setup.rewards), rng, LANES, RUN_IN)
+    # Nothing holds such a controller to the logged actions, and a judge has no vote far beyond them.
+    pessimism = pid.changed({"penalty": 1}).step_map(dynamics, setup.rewards)
+    trials = Trials(setup, pessimism, rng, LANES, RUN_IN)
     return named(search(trials, build, len(parameters), rounds))
 
 
