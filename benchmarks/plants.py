@@ -63,18 +63,14 @@ def summarise(trials: list[dict]) -> None:
     judged = [(member, each["logs"]["true"]) for each in trials for member in each["members"]]
     better = [member["true"] / logs for member, logs in judged if member["verdict"] == "better"]
     worse = [member["true"] / logs for member, logs in judged if member["verdict"] == "worse"]
-    voted = [m for each in trials if all(check["passed"] for check in each["checks"]) for m in each["members"]]
+    voted = [m for m, _ in judged if None not in m["interval"]]
     excited = [cost for cost, each in zip(costs, trials, strict=True) if not each["plant"]["steady"]]
-
-    def held(members: list[dict]) -> str:
-        inside = [m["interval"][0] <= m["true"] <= m["interval"][1] for m in members]
-        return f"{sum(inside)} of {len(inside)}"
-
-    rates = [(m["limits"][0]["interval"], m["rate"]) for m, _ in judged if m["limits"]]
+    held = [m["interval"][0] <= m["true"] <= m["interval"][1] for m in voted]
+    rates = [(m["limits"][0]["interval"], m["rate"]) for m in voted if m["limits"]]
     print(f"\n{len(trials)} logs and {len(judged)} verdicts.")
     print(f"Better: {len(better)}, of which {sum(cost > 1.02 for cost in better)} truly cost over 2% more.")
     print(f"Worse: {len(worse)}, of which {sum(cost < 0.98 for cost in worse)} truly cost over 2% less.")
-    print(f"Intervals that hold the truth: {held([m for m, _ in judged])}; where the judge had a vote, {held(voted)}.")
+    print(f"Intervals that hold the truth: {sum(held)} of {len(held)}. A judge that failed a check gave none.")
     print(f"The pick's cost: median {np.median(excited):.0%} of the logs' where excited; at most {max(costs):.0%}.")
     print(f"Rates of violation within their intervals: {sum(a <= x <= b for (a, b), x in rates)} of {len(rates)}.")
     print(f"Picks less safe than their logs: {less_safe}.")

@@ -44,6 +44,8 @@ def judge_policies(
 
     def estimated(from_logs: FromLogs, episodes: Episodes) -> list[tuple[Played, dict[str, Estimate]]]:
         played = (replay if judge.replays else imagine)(targets, episodes, judge, seed=seed)
+        if doubt:
+            played = [found.unbounded() for found in played]
         return [
             (found, _from_model(found, judge.replays, doubt) | ({} if target.remembers else from_logs(target, seed)))
             for target, found in zip(targets, played, strict=True)

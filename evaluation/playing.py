@@ -35,6 +35,9 @@ class Compared(NamedTuple):
     gap: Interval
     """From the logs' figure to the policy's own."""
 
+    def unbounded(self) -> "Compared":
+        return Compared(self.own.unbounded(), self.gap.unbounded())
+
 
 class Played(NamedTuple):
     """What a judge saw of one policy."""
@@ -47,6 +50,13 @@ class Played(NamedTuple):
     conduct: list[Compared]
     """The mean for each step, of each figure that `Conduct` gives."""
     largest_moves: Array
+
+    def unbounded(self) -> "Played":
+        """The members of a wrong judge agree as closely as those of a right one, so their spread bounds nothing."""
+        conduct = [each.unbounded() for each in self.conduct]
+        return self._replace(
+            returns=self.returns.unbounded(), pessimistic=self.pessimistic.unbounded(), conduct=conduct
+        )
 
 
 def play(

@@ -18,6 +18,9 @@ class Interval(NamedTuple):
     low: float
     high: float
 
+    def unbounded(self) -> "Interval":
+        return Interval(self.value, -np.inf, np.inf)
+
 
 def difference(first: Interval, second: Interval) -> Interval:
     """Their errors add as independent ones do."""

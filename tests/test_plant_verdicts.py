@@ -62,6 +62,7 @@ def test_a_starved_judge_has_no_vote(log, tmp_path):
     judge = leadline.train_dynamics(log, tmp_path, steps=100, **PLANT.options | ORACLE | TINY_ENSEMBLE)
     (member,) = leadline.evaluate([PLANT.controller(2)], data=log, horizon=400, judge=judge, **PLANT.options)["members"]
     assert member["verdict"] == "cannot tell" and "long enough" in member["reason"]
+    assert member["interval"] == member["gain"]["interval"] == [None, None]
 
 
 def test_logs_that_cannot_tell_say_what_would_and_keep_what_is_running(tmp_path):
