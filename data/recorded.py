@@ -11,12 +11,13 @@ from leadline.data.conforming import conformed
 from leadline.data.dataset import Dataset
 from leadline.data.load import Source, load_dataset
 from leadline.data.schema import Schema
+from leadline.data.variants import as_variants, each_variant, has_variants
 from leadline.errors import InputError
 
 
 @dataclass(frozen=True)
 class DataSource:
-    path: str | list[str]
+    path: str | list[str | list[str]]
     options: dict[str, Any]
     """Fields of `Reading`."""
 
@@ -43,7 +44,7 @@ class DataRecord:
 
 def recorded_data(record: DataRecord, given: Source | None = None) -> Dataset:
     """The very rows that a run began with. `given` is where they are now, if not where they were."""
-    where = record.source.path if given is None and record.source else given
+    where: Any = record.source.path if given is None and record.source else given
     if where is None:
         raise InputError("This run's dataset was in memory. Pass it again: leadline.resume(run, data).")
     options = record.source.options if record.source and not isinstance(where, Dataset) else {}
@@ -55,7 +56,10 @@ def recorded_data(record: DataRecord, given: Source | None = None) -> Dataset:
                 data = copy.copy(data)
                 data.schema = replace(data.schema, levels=())
                 return data
-    data = load_dataset(where, **options)
+    if record.schema and has_variants(record.schema) and not isinstance(where, Dataset):
+        data = as_variants([load_dataset(part, **options) for part in each_variant(where)])
+    else:
+        data = load_dataset(where, **options)
     data = conformed(data, record.schema) if record.schema else data
     if data.fingerprint == record.sha256:
         return data

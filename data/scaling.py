@@ -10,6 +10,9 @@ import numpy as np
 from leadline.data.columns import chunks
 from leadline.data.schema import Array
 
+# Values that lie further than this many of an earlier run's deviations from its mean cannot be learned on its scale.
+FARTHEST_KEPT = 100
+
 
 @dataclass(frozen=True)
 class Affine:
@@ -38,6 +41,11 @@ class Affine:
 
     def joined(self, other: "Affine") -> "Affine":
         return Affine(np.r_[self.shift, other.shift], np.r_[self.scale, other.scale])
+
+    def kept_as(self, earlier: "Affine") -> "Affine":
+        """The earlier scale, except for columns that were constant then, or that have since moved far beyond it."""
+        kept = np.hypot(self.shift - earlier.shift, self.scale) < FARTHEST_KEPT * earlier.scale
+        return Affine(np.where(kept, earlier.shift, self.shift), np.where(kept, earlier.scale, self.scale))
 
     def to_json(self) -> dict[str, list[float]]:
         return {"shift": self.shift.tolist(), "scale": self.scale.tolist()}

@@ -1,6 +1,7 @@
 """A trained model as it is stored, and as users meet it. Each kind of model is a subclass."""
 
-from collections.abc import Iterable
+import hashlib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
@@ -93,6 +94,8 @@ class Dynamics:
     worst_reward: float = 0.0
     """Stands in where the formula has no value."""
     checks: list[Check] = field(default_factory=list)
+    ancestors: list[str] = field(default_factory=list)
+    """The `digest` of each model that it has been continued from, oldest first."""
 
     @classmethod
     def ignores(cls) -> tuple[str, ...]:
@@ -113,6 +116,10 @@ class Dynamics:
         """The trained and calibrated model, and entries for the run's summary. Called again to resume."""
         raise NotImplementedError
 
+    def continued(self, usual: Any, settings: Mapping[str, Any]) -> Any:
+        """The `Config` with which `fit` goes on from this model, given a preset and the user's own settings."""
+        raise InputError(f"A {name_of(type(self))} model cannot be trained further. Leave out --init.")
+
     def bind(self, binding: Binding) -> Model:
         raise NotImplementedError
 
@@ -121,6 +128,17 @@ class Dynamics:
         """For use with no policy: its own inputs, and rewards in the user's units."""
         features = len(self.schema.features)
         return Scaling(self.inputs[:features], self.inputs[features:], Affine.identity(1))
+
+    @property
+    def digest(self) -> str:
+        """A SHA-256 hash of its weights."""
+        arrays = (self.weights[name].numpy().tobytes() for name in sorted(self.weights))
+        return hashlib.sha256(b"".join(arrays)).hexdigest()
+
+    @property
+    def checked_rows(self) -> Array:
+        """The held-out rows on which it was calibrated."""
+        return self.held_out[_ROWS].numpy() if _ROWS in self.held_out else np.empty(0, int)
 
     def units(self, standardised: bool) -> Tensor:
         """What to multiply a prediction by before measuring uncertainty."""
@@ -247,7 +265,7 @@ class Dynamics:
         forecast = self.predict(data.observations[rows], data.actions[rows])
         error, expected = np.abs(forecast.rewards - data.rewards[rows]).mean(), forecast.std[:, -1].mean()
         rewards, states = Affine.of(data.rewards[:, None]), data.observation_scale
-        same_states = np.array_equal(states.shift, self.inputs.shift[: len(states.shift)])
+        same_states = not self.ancestors and np.array_equal(states.shift, self.inputs.shift[: len(states.shift)])
         allowed = max(3 * expected, 0.3 * rewards.scale[0], 1e-6 * abs(rewards.shift[0]))
         differs = error > allowed or (same_states and not np.isclose(rewards.scale[0], self.spread[-1], atol=0))
         if "reward" in self.formulas:
@@ -257,10 +275,6 @@ class Dynamics:
                 "The ensemble does not predict this dataset's rewards, so it was trained on other data or another "
                 "--reward. Leave out --dynamics to train one that does."
             )
-
-    def same_as(self, other: "Dynamics") -> bool:
-        mine, theirs = self.weights, other.weights
-        return mine.keys() == theirs.keys() and all(torch.equal(mine[name], theirs[name]) for name in mine)
 
     def save(self, folder: Path) -> None:
         description = to_json(replace(self, weights={}, held_out={})) | {"model": name_of(type(self))}

@@ -19,6 +19,8 @@ class Record:
     model_based: bool = False
     within: int = 0
     """How many folders further up the run is of which this one is a part."""
+    init: str | None = None
+    """The run that it started from. What it needs of that is copied to the folder `init`, here or further up."""
 
 
 @dataclass(frozen=True, kw_only=True)

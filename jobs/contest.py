@@ -32,6 +32,7 @@ from leadline.evaluation.targets import TargetPolicy
 from leadline.jobs.candidates import EFFORT
 from leadline.jobs.evidence import plant_figures
 from leadline.jobs.execute import finish
+from leadline.jobs.independence import earlier_model, new_to
 from leadline.jobs.judges import model_record
 from leadline.jobs.loading import load_dynamics, load_policies
 from leadline.jobs.methods import built_in, suited_to_plant
@@ -59,7 +60,12 @@ class Contest:
 
     @cached_property
     def episodes(self) -> Episodes:
-        return Episodes.of(self.data, self.record.horizon)
+        return Episodes.of(self.judged, self.record.horizon)
+
+    @cached_property
+    def judged(self) -> Dataset:
+        """The logs from which the judge learns, and on which verdicts rest."""
+        return new_to(earlier_model(self.folder), self.data) if self.record.init else self.data
 
     @cached_property
     def judge(self) -> Dynamics:
@@ -77,8 +83,9 @@ class Contest:
             if not self.part(name).finished:
                 share = self._effort(name) / sum(self._effort(later) for later in [*names[index:], "verdicts"])
                 watchers = partial(self._watchers, name, (now := time.monotonic()) + share * (end - now))
-                own = replace(self._record_of(name, device), within=1)
-                finish(self.part(name), own, self.data, device=self.device, watchers=watchers)
+                own = replace(self._record_of(name, device), within=1, init=None if name == "judge" else record.init)
+                data = self.judged if name == "judge" else self.data
+                finish(self.part(name), own, data, device=self.device, watchers=watchers)
 
     def _effort(self, name: str) -> float:
         sweep = self.record.candidates[name].sweep if name in self.record.candidates else {}
@@ -92,7 +99,9 @@ class Contest:
             method = suited_to_plant(built_in(name), data, ()) if is_plant(data) else built_in(name)
             population = plan(method.changed(entry.settings), record.seed, 1, entry.sweep)
             return policy_record(population, data, runtime_for(population, device, compile=compile))
-        return model_record(data, name == "judge", record.seed, device, record.steps, compile)
+        earlier = earlier_model(self.folder) if record.init and name != "judge" else None
+        data = self.judged if name == "judge" else data
+        return model_record(data, name == "judge", record.seed, device, record.steps, compile, earlier)
 
     def _watchers(self, name: str, deadline: float, trainer: Trainer) -> Sequence[Monitor]:
         if name in ("dynamics", "judge") or len(trainer.seeds) == 1 or self.judge.replays:

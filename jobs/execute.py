@@ -12,6 +12,7 @@ from leadline.data import tasks
 from leadline.data.dataset import Dataset
 from leadline.dynamics.fitting import Fitting
 from leadline.dynamics.kinds import stored_kind
+from leadline.dynamics.lineage import remember
 from leadline.dynamics.uncertainty import MEASURES
 from leadline.engine import memory
 from leadline.engine.loop import Watchers
@@ -21,6 +22,7 @@ from leadline.engine.run_folder import RunFolder
 from leadline.engine.runtime import Runtime
 from leadline.errors import InputError
 from leadline.jobs.cluster import Pool, in_turn
+from leadline.jobs.independence import earlier_model
 from leadline.jobs.known import known_outcomes
 from leadline.jobs.loading import load_dynamics
 from leadline.jobs.methods import stored_method
@@ -28,6 +30,7 @@ from leadline.jobs.policy_job import train_policies
 from leadline.jobs.prepare import check_fits
 from leadline.jobs.results import Run
 from leadline.jobs.shares import SHARES, gather, shares
+from leadline.jobs.warm_start import WarmStart
 from leadline.parts import Using
 from leadline.policies.method import Setup
 
@@ -68,10 +71,15 @@ class Job:
     def model(self, record: DynamicsRecord) -> dict[str, Any]:
         kind, runtime = stored_kind(record.model, self.using), self._runtime(record)
         config, _ = kind.plan(kind.Config().changed(record.settings), self.data)
-        dynamics, found = kind.fit(Fitting(self.data, config, record.seed, runtime, self.folder, self.watchers))
+        earlier = earlier_model(self.folder, self.using) if record.init else None
+        job = Fitting(self.data, config, record.seed, runtime, self.folder, self.watchers, earlier)
+        dynamics, found = kind.fit(job)
         if not dynamics.held_out:
             raise InputError(f"{record.model} was not calibrated. End its `fit` with `diagnose(model, job)`.")
+        remember(dynamics, self.data, job.split[1], earlier)
         dynamics.save(self.folder.path)
+        if job.origin and len(job.origin.code):
+            found["code"] = job.origin.code.tolist()
         return {"model": record.model, "runtime": str(runtime), "steps": 0, "members": []} | found
 
     def policies(self, record: PolicyRecord) -> dict[str, Any]:
@@ -94,6 +102,8 @@ class Job:
         ends = record.terminal_function is not None or tasks.known_to_end(record.stock_env)
         runtime = self._runtime(record, None if method.compiles else "cpu")
         setup = Setup(Population(method, record.members), data, record.schema, runtime, dynamics, known, ends)
+        if record.init and (start := WarmStart.kept(folder, method, self.using)):
+            setup = start.applied(setup)
         return train_policies(setup, record, folder, self.watchers)
 
     def _part(self, folder: RunFolder, record: Record) -> Callable[[Dataset], None]:

@@ -19,11 +19,17 @@ JUDGE = {"members": 5, "elites": 5, "figures": False}
 
 
 def model_record(
-    data: Dataset, judge: bool, seed: int, device: str | None, steps: int | None = None, compile: Compile = "auto"
+    data: Dataset,
+    judge: bool,
+    seed: int,
+    device: str | None,
+    steps: int | None = None,
+    compile: Compile = "auto",
+    earlier: Dynamics | None = None,
 ) -> DynamicsRecord:
     """A judge's seed is unlike any that a user would give, so it has other weights and another holdout."""
-    kind = default_kind(data)
-    config = kind.Config()
+    kind = type(earlier) if earlier else default_kind(data)
+    config = earlier.continued(kind.Config(), {}) if earlier else kind.Config()
     settings = {name: value for name, value in JUDGE.items() if judge and name in config.hints()}
     config = config.changed(settings | ({"steps": steps} if steps else {}))
     seed = derive_seed(seed, "judge") % 2**31 if judge else seed

@@ -168,17 +168,24 @@ class Setup:
     known: Known = field(default_factory=Known)
     known_to_end: bool = False
     """Whether episodes can end, even if none did in the logs."""
+    kept_scaling: Scaling | None = None
+    """That of an earlier run, from which this one starts."""
+    started: Callable[["Setup", Trainer], None] | None = None
+    """Puts that run's weights into the trainer."""
 
     @property
     def method(self) -> Method:
         return self.population.config
 
     def trainer(self) -> Trainer:
-        return self.method.trainer(self)
+        trainer = self.method.trainer(self)
+        if self.started is not None:
+            self.started(self, trainer)
+        return trainer
 
     @cached_property
     def scaling(self) -> Scaling:
-        return self.method.config.scaling(self.data, self.schema)
+        return self.kept_scaling or self.method.config.scaling(self.data, self.schema)
 
     @cached_property
     def rewards(self) -> RewardRange:

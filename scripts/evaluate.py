@@ -23,6 +23,7 @@ from leadline.evaluation.logs import Episodes
 from leadline.evaluation.simulator import simulate
 from leadline.evaluation.targets import Acts, TargetPolicy
 from leadline.jobs.additions import Limits, Moves, with_additions
+from leadline.jobs.independence import check_independent, unpretrained
 from leadline.jobs.judges import fresh_judge
 from leadline.jobs.loading import Loaded, RunPath, check_reusable, load_dynamics, load_policies, policy_runs
 from leadline.jobs.prepare import checked_data, reading_for
@@ -110,6 +111,7 @@ def evaluate(
             data = conformed(data, schema, limits=False)
         limit = limit or list(dict.fromkeys(text for schema in own for text in schema.limits))
         data = with_additions(data, named is None, limit, max_move)
+        data = unpretrained(data, folder, using) if folder else data
         targets = [TargetPolicy(policy, data.schema, sample, width, np.size(max_move) > 0) for policy in policies]
         logs = Episodes.of(data, horizon, discount)
         for target in targets:
@@ -149,9 +151,7 @@ def _judge(
     """A model of these logs that the run's policies have not learned to exploit."""
     if named is not None:
         check_reusable(named, data)
-        trained_in = run is not None and (run.record.model_based or run.record.method == "auto")
-        if run and trained_in and named.same_as(load_dynamics(run.path, using)):
-            raise InputError("These policies were trained in that ensemble. Leave out --judge, or use another seed.")
+        check_independent(named, run, using)
         return named
     own = run and RunFolder(run.path / "judge")
     if own and own.finished and own.record.data.sha256 == data.fingerprint:

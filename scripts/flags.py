@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 # A formula may start with a minus, which would pass for a flag.
 _FORMULAS = ("--reward", "--terminal", "--limit")
 # What Python takes as a path or an object is text here.
-_TEXTS = ("out", "run", "dynamics", "policy", "judge", "model", "reward_function", "terminal_function", "uncertainty")
+_TEXTS = ["out", "run", "init", "dynamics", "policy", "judge", "model", "uncertainty"]
+_TEXTS += ["reward_function", "terminal_function"]
 _NOT_FLAGS = ("method", "options", "callback")
 
 

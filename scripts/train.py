@@ -20,6 +20,7 @@ from leadline.engine.run_folder import RunFolder
 from leadline.errors import InputError
 from leadline.jobs.additions import Limits, Moves, with_additions
 from leadline.jobs.cluster import pool_at
+from leadline.jobs.earlier import Earlier
 from leadline.jobs.execute import execute
 from leadline.jobs.known import check_known
 from leadline.jobs.loading import RunPath, check_reusable, load_dynamics
@@ -56,6 +57,7 @@ def train(
     callback: Callback | None = None,
     limit: Limits = (),
     max_move: Moves = (),
+    init: RunPath | None = None,
     **options: Any,
 ) -> Run:
     """Learn a policy from a dataset.
@@ -84,6 +86,7 @@ def train(
         callback: Gets a member's name, its updates so far and its metrics, whenever any are logged.
         limit: A formula that is true where the plant is safe. There may be several.
         max_move: The most that an action may change in a step: one number, or one for each.
+        init: A run whose model and policy to start from. Its way of reading data and its limits are the defaults.
         options: The method's settings, such as `steps`, and fields of `Reading`.
     """
     reading, settings = split_options(options)
@@ -94,32 +97,44 @@ def train(
     kind = None if model is None else choose_kind(model)
     known = Known(chosen("function", reward_function), chosen("function", terminal_function))
     own = distinct(method, kind, method.pessimism and method.pessimism.uncertainty, known.reward, known.ending)
-    using = parts_for(dynamics, own)
+    using = parts_for(init, parts_for(dynamics, own))
+    earlier = None if init is None else Earlier.at(init, folder, using)
     for name, count in (("episodes", episodes), ("share", share)):
         if count is not None and count < 1:
             raise InputError(f"{name} must be at least 1, not {count}.")
     folder.check_free()
-    data, reused = checked_data(data, reading), None
+    data, reused = earlier.read(data, reading) if earlier else checked_data(data, reading), None
     refuse_ignored(usual, population, data.schema)
     model_based = any(each.model_based for each in population.configs)
     if not model_based and any(each is not None for each in (dynamics, model, reward_function, terminal_function)):
         raise InputError(f"{method.name} uses no model, so leave out --dynamics, --model and any known function.")
-    if model_based and dynamics is not None:
+    continued = earlier.model if earlier and model_based and dynamics is None else None
+    if earlier and continued:
+        kind = earlier.kind(kind)
+        earlier.know_rows(data)
+    elif model_based and dynamics is not None:
         data = conformed(data, (reused := load_dynamics(dynamics, using)).schema, limits=False)
     elif preset == "paper" and model_based:
         kind = kind or Ensemble
-    if limit and not (model_based and isinstance(method.source, Rollouts | Segments | Starts)):
+    keeps_limits = model_based and isinstance(method.source, Rollouts | Segments | Starts)
+    if earlier is not None:
+        limit, max_move = earlier.bounds(limit, max_move, keeps_limits)
+    if limit and not keeps_limits:
         raise InputError(
             f"{method.name} does not train on rollouts, so it cannot keep a --limit. Use mopo or gradient."
         )
     free = model_based and not reused and issubclass(Plant, method.needs) and kind in (None, Plant)
-    data = with_additions(data, free, limit, max_move, history=method.history)
+    data = with_additions(data, free and not earlier, limit, max_move, history=method.history)
     check_known(known, data)
     if reused is not None:
         check_reusable(reused, data)
     kind = kind_for(method, kind, data, reused) if model_based else None
     if kind and issubclass(kind, Plant) and preset == "default":
         population = replace(population, config=suited_to_plant(method, data, settings))
+    if earlier is not None:
+        earlier.check_history(data)
+        population = replace(population, config=earlier.shaped(population.config, settings))
+        earlier.announce(population.config, continued is not None)
 
     with pool_at(ray, runtime.device) as (pool, devices):
         share = share if ray is None else share or math.ceil(len(population.members) / devices)
@@ -129,14 +144,24 @@ def train(
             episodes=int(episodes),
             reward_function=known.reward and name_of(known.reward),
             terminal_function=known.ending and name_of(known.ending),
+            init=str(earlier.path) if earlier else None,
         )
         if dynamics is not None:
             record = replace(record, ensemble_from=str(Path(dynamics).resolve()))
         elif kind is not None:
-            config = kind.Config.preset(preset).changed({} if dynamics_steps is None else {"steps": dynamics_steps})
+            config, length = kind.Config.preset(preset), {} if dynamics_steps is None else {"steps": dynamics_steps}
+            config = continued.continued(config, length) if continued else config.changed(length)
             where = runtime.device if method.compiles else device
-            record = replace(record, ensemble=dynamics_record(kind, config, data, seed, where, precision, compile))
-        with folder.create(record, prepare=reused.save if reused else None):
+            ensemble = dynamics_record(kind, config, data, seed, where, precision, compile)
+            record = replace(record, ensemble=replace(ensemble, init=record.init if continued else None))
+
+        def prepare(path: Path) -> None:
+            if reused is not None:
+                reused.save(path)
+            if earlier is not None:
+                earlier.keep(path, [population.config])
+
+        with folder.create(record, prepare):
             run = execute(folder, data, watchers=forwarding(callback), using=using, pool=pool)
     run.show()
     return run

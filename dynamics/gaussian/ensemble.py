@@ -1,5 +1,6 @@
 """An ensemble of Gaussian networks (Chua et al. 2018, arXiv 1805.12114), with its members ranked best first."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -14,6 +15,7 @@ from leadline.data.schema import Array
 from leadline.dynamics.figures import diagnose
 from leadline.dynamics.fitting import Fitting
 from leadline.dynamics.formulas import computable
+from leadline.dynamics.gaussian.continuing import continued_config
 from leadline.dynamics.gaussian.likelihood import EnsembleConfig, GaussianMember
 from leadline.dynamics.gaussian.network import Body, GaussianNetwork, check_body
 from leadline.dynamics.gaussian.training import EnsembleJob, default_steps
@@ -74,7 +76,7 @@ class Ensemble(Dynamics):
             inputs=fitted.inputs,
             outputs=fitted.outputs,
             spread=fitted.spread,
-            episodes_end=bool(data.terminals.any()),
+            episodes_end=bool(data.terminals.any() or (job.earlier and job.earlier.episodes_end)),
             width=config.width,
             depth=config.depth,
             gaps=None if data.schema.discrete else gaps_in(action_scale.apply(data.actions)),
@@ -83,6 +85,9 @@ class Ensemble(Dynamics):
             worst_reward=float(data.rewards.min()),
         )
         return ensemble, fitted.summary | diagnose(ensemble, job, config.figures, fitted.summary["steps"])
+
+    def continued(self, usual: EnsembleConfig, settings: Mapping[str, Any]) -> EnsembleConfig:
+        return continued_config(self, usual, settings)
 
     def bind(self, binding: Binding) -> "EnsembleModel":
         return EnsembleModel(self, binding)

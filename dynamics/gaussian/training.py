@@ -13,7 +13,8 @@ from leadline.data.dataset import Dataset
 from leadline.data.episodes import evenly
 from leadline.data.scaling import Affine, Scaling
 from leadline.data.schema import Array
-from leadline.dynamics.fitting import MOST_CHECKED, Fitting, scales
+from leadline.dynamics.fitting import MOST_CHECKED, Fitting
+from leadline.dynamics.gaussian.continuing import first_weights
 from leadline.dynamics.gaussian.likelihood import EnsembleConfig, GaussianMember
 from leadline.dynamics.gaussian.network import Body
 from leadline.engine.board import Board
@@ -99,14 +100,17 @@ class EnsembleJob:
         return Trainer(learner.to(device), source, population.seeds, steps, self.runtime)
 
     def run(self, job: Fitting) -> Fitted:
-        data, config = self.data, self.config
-        scaling, standard = scales(data)
+        config = self.config
+        scaling, standard = job.scales
         varies = standard.scale > 0
         outputs = standard if config.standardise else Affine(np.where(varies, 0, standard.shift), varies * 1.0)
+        outputs = job.origin.output_scale(outputs) if job.origin else outputs
         training_rows, all_held_out = job.split
         held_out = evenly(all_held_out, MOST_CHECKED)
         trainer = self.trainer(scaling, outputs, training_rows)
         assert isinstance(trainer.learner, GaussianMember) and isinstance(trainer.source, LoggedRows)
+        if job.origin:
+            trainer.learner.network.load_state_dict(first_weights(job.origin, config.members, config.depth))
 
         best = EarlyStopping(
             trainer, trainer.learner, trainer.source.table(torch.tensor(held_out, device=trainer.device))

@@ -6,6 +6,8 @@ from torch import Tensor
 
 from leadline.data.episodes import evenly
 from leadline.data.schema import Array
+from leadline.dynamics.origin import Origin
+from leadline.dynamics.plant.continuing import first_members
 from leadline.dynamics.plant.log import MOST_ROWS, Log
 from leadline.dynamics.plant.member import Form, Member, fit_member
 from leadline.dynamics.plant.network import PlantNetwork
@@ -63,7 +65,13 @@ def stretches(log: Log, structure: Structure, rows: Array, beyond: int = STEPS_A
 
 
 def identify(
-    log: Log, structure: Structure, wanted: list[Form], training: Array, held_out: Array, seed: int
+    log: Log,
+    structure: Structure,
+    wanted: list[Form],
+    training: Array,
+    held_out: Array,
+    seed: int,
+    origin: Origin | None = None,
 ) -> tuple[PlantNetwork, list[Form], Array]:
     """The members, their forms, and their held-out errors after many steps."""
     window, rows = log.window(max(form.history for form in wanted)), evenly(training, MOST_ROWS)
@@ -75,9 +83,11 @@ def identify(
     rates = torch.from_numpy(np.random.default_rng(seed).permutation(np.linspace(0.3, 1.7, len(wanted)))).float()
     starts, steps = stretches(log, structure, held_out)
     starts = evenly(starts, MOST_STARTS)
+    earlier = first_members(origin, log, window) if origin else None
 
     def fitted(form: Form, *number: int) -> Member:
-        return fit_member(log, structure, form, window, windows, targets, derive_seed(seed, f"member {number}"))
+        own_seed, start = derive_seed(seed, f"member {number}"), earlier[number[0]] if earlier else None
+        return fit_member(log, structure, form, window, windows, targets, own_seed, start)
 
     def errors(members: list[Member]) -> Tensor:
         """Shaped (step, member, output)."""

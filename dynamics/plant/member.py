@@ -112,10 +112,31 @@ def choose_units(linear: Tensor, candidates: Tensor, targets: Tensor, most: int)
     return chosen
 
 
+def by_evidence(inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """For each target, the noise's variance and the coefficients' spread that make it likeliest (MacKay 1992).
+
+    If the targets are what an earlier model leaves, and that is only noise, the spread is nearly 0 and the model stays.
+    """
+    rows, (sizes, directions) = len(targets), torch.linalg.eigh(inputs.T @ inputs)
+    ridges, sizes = rows * torch.logspace(-9, 4, 53, dtype=torch.float64), sizes.clamp(min=0)
+    explained = 1 / (sizes + ridges[:, None]) @ (directions.T @ inputs.T @ targets).square()
+    noises = (targets.square().sum(0) - explained).clamp(min=0) / rows + EXACT**2 * targets.square().mean(0) + 1e-12
+    best = (rows * noises.log() + torch.log1p(sizes / ridges[:, None]).sum(1, keepdim=True)).argmin(0)
+    noises = noises.gather(0, best[None])[0]
+    return noises, (noises / ridges[best]).sqrt()
+
+
 def fit_member(
-    log: Log, structure: Structure, form: Form, window: Window, windows: Tensor, targets: Tensor, seed: int
+    log: Log,
+    structure: Structure,
+    form: Form,
+    window: Window,
+    windows: Tensor,
+    targets: Tensor,
+    seed: int,
+    earlier: Member | None = None,
 ) -> Member:
-    """`windows` are in the order of the logs, and each ends with a 1.
+    """`windows` are in the order of the logs, and each ends with a 1. What is solved for is added to `earlier`.
 
     Each member weighs stretches of the logs in its own way, and is pulled towards a random prior of its own (Osband et
     al. 2018, arXiv 1806.03335), so members agree only where the logs make them.
@@ -123,13 +144,16 @@ def fit_member(
     rng, rows = np.random.default_rng(seed), len(targets)
     basis, (summary, owners) = filters(log, structure, form, window), summaries(log, structure, window)
     gates, carriers = (summary @ each for each in dictionary(owners, log.moving, rng))
-    linear = windows @ basis
+    none = windows[:0].T
+    base = earlier or Member(none @ targets[:0], none, none, targets[:0])
+    kept = torch.sigmoid(windows @ base.gates) * (windows @ base.carriers)
+    linear, targets = torch.cat([windows @ basis, kept], 1), targets - windows @ base.linear - kept @ base.weights
 
     chosen: list[int] = []
     if form.units:
         some = rng.permutation(rows)[:MOST_CHOSEN_ON]
         candidates = torch.sigmoid(windows[some] @ gates) * (windows[some] @ carriers)
-        chosen = choose_units(linear[some], candidates, targets[some], form.units)
+        chosen = choose_units(linear[some], candidates, targets[some], form.units - len(base.weights))
     gates, carriers = gates[:, chosen], carriers[:, chosen]
     inputs = torch.cat([linear, torch.sigmoid(windows @ gates) * (windows @ carriers)], 1).double()
 
@@ -138,10 +162,13 @@ def fit_member(
     gram, products, unit = weighted.T @ inputs, weighted.T @ targets.double(), torch.eye(inputs.shape[1])
     plain = torch.linalg.solve(gram + 1e-9 * rows * unit, products)
     noises = (targets - inputs @ plain).square().mean(0) + EXACT**2 * targets.square().mean(0) + 1e-12
-    solutions = []
-    for noise, product, size in zip(noises, products.T, targets.square().mean(0).sqrt(), strict=True):
-        spread = PRIOR * float(size) + 1e-9
+    spreads, solutions = (PRIOR * targets.square().mean(0).sqrt().double() + 1e-9), []
+    if earlier is not None:
+        noises, spreads = by_evidence(inputs, targets.double())
+    for noise, product, spread in zip(noises, products.T, spreads.tolist(), strict=True):
         prior = torch.tensor(rng.normal(0, spread, len(unit)))
         solutions.append(torch.linalg.solve(gram + noise / spread**2 * unit, product + noise / spread**2 * prior))
     solved = torch.stack(solutions, 1).float()
-    return Member(basis @ solved[: basis.shape[1]], gates, carriers, solved[basis.shape[1] :])
+    weights = solved[basis.shape[1] :] + torch.nn.functional.pad(base.weights, (0, 0, 0, len(chosen)))
+    gates, carriers = torch.cat([base.gates, gates], 1), torch.cat([base.carriers, carriers], 1)
+    return Member(base.linear + basis @ solved[: basis.shape[1]], gates, carriers, weights)

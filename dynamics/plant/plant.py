@@ -1,5 +1,6 @@
 """The kind of model for a plant that was logged under feedback."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Annotated, Any, Self
@@ -13,10 +14,11 @@ from leadline.data.episodes import evenly
 from leadline.data.scaling import Affine
 from leadline.data.schema import Array
 from leadline.dynamics.figures import diagnose
-from leadline.dynamics.fitting import Fitting, scales
+from leadline.dynamics.fitting import Fitting
 from leadline.dynamics.formulas import computable
 from leadline.dynamics.model import Binding
 from leadline.dynamics.plant.checks import agreement, natural_experiments
+from leadline.dynamics.plant.continuing import continued_forms, continued_log, continued_structure
 from leadline.dynamics.plant.identify import forms, identify
 from leadline.dynamics.plant.log import MOST_ROWS, Log, Window
 from leadline.dynamics.plant.model import PlantModel
@@ -58,18 +60,20 @@ class Plant(Dynamics):
 
     @classmethod
     def fit(cls, job: Fitting) -> tuple[Self, dict[str, Any]]:
-        data, log, schema = job.data, Log(job.data), job.data.schema
+        data, log, schema = job.data, continued_log(job.origin) if job.origin else Log(job.data), job.data.schema
         if not log.outputs:
             raise InputError("Every observation is context, so there is nothing that an action could move.")
         structure = find_structure(log, schema.history if data.history_given else None)
+        structure = continued_structure(job.origin, log, structure) if job.origin else structure
         wanted = forms(log, structure, job.config.units, data.history_given)
+        wanted = continued_forms(job.origin, wanted) if job.origin else wanted
         usable = log.usable(max(form.history for form in wanted))
         training, held_out = (rows[usable[rows]] for rows in job.split)
         if len(training) < 30 or len(held_out) < 3:
             raise InputError(f"Too few rows have {structure.history} earlier ones in their episode. Lower --history.")
-        network, kept, errors = identify(log, structure, wanted, training, held_out, job.seed)
+        network, kept, errors = identify(log, structure, wanted, training, held_out, job.seed, job.origin)
 
-        scaling, standard = scales(data)
+        scaling, standard = job.scales
         formulas, seen = computable(data), len(schema.observations)
         learned = np.r_[np.isin(np.arange(seen), log.outputs), "reward" not in formulas]
         outputs = Affine(np.zeros(seen), log.scale.scale[:seen]).joined(scaling.rewards)
@@ -102,6 +106,9 @@ class Plant(Dynamics):
         ]
         summary = {"steps": 0, "updates_per_second": 0.0, "members": members, "plant": plant.describe()}
         return plant, summary | diagnose(plant, job, job.config.figures)
+
+    def continued(self, usual: PlantConfig, settings: Mapping[str, Any]) -> PlantConfig:
+        return usual.changed(settings)
 
     def describe(self) -> dict[str, Any]:
         names, structure = self.schema.observations, self.structure
