@@ -68,7 +68,8 @@ class Origin:
         def slopes(offsets: Array) -> Array:
             return np.asarray(scipy.optimize.approx_fprime(offsets, errors, 0.01))
 
-        return blend(scipy.optimize.least_squares(errors, np.zeros(variants), slopes, max_nfev=CODE_ROUNDS).x)
+        found: Array = scipy.optimize.least_squares(errors, np.zeros(variants), slopes, max_nfev=CODE_ROUNDS).x
+        return blend(found)
 
     @property
     def fixed(self) -> Array:
