@@ -63,7 +63,7 @@ class Origin:
             coded[:, self.inputs] = inputs
             features, actions = np.hsplit(coded, [len(model.schema.features)])
             guesses = model.run(features, actions).mixture()[0][0].numpy()[:, self.outcomes]
-            return np.r_[((guesses - targets) * units).ravel(), CODE_PRICE * np.sqrt(targets.size) * offsets]
+            return np.append((guesses - targets) * units, CODE_PRICE * np.sqrt(targets.size) * offsets)
 
         def slopes(offsets: Array) -> Array:
             return np.asarray(scipy.optimize.approx_fprime(offsets, errors, 0.01))
