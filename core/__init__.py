@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from leadline.scripts.evaluate import evaluate as evaluate
     from leadline.scripts.export import export as export
     from leadline.scripts.inspect import inspect as inspect
+    from leadline.scripts.online import online as online
     from leadline.scripts.report import report as report
     from leadline.scripts.resume import resume as resume
     from leadline.scripts.shadow import shadow as shadow
@@ -48,6 +49,7 @@ _HOMES = {
     "load_dataset": "data.load",
     "load_dynamics": "jobs.loading",
     "load_policy": "jobs.loading",
+    "online": "scripts.online",
     "report": "scripts.report",
     "resume": "scripts.resume",
     "shadow": "scripts.shadow",

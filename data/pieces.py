@@ -62,6 +62,14 @@ def joined(parts: Sequence[Dataset]) -> Dataset:
     return whole
 
 
+def described_as(data: Dataset, next_observations: Array, **arrays: Array) -> Dataset:
+    """Other rows with the same columns, as an environment gave them: each has its next observation."""
+    other = _bare(data)
+    vars(other).update(arrays, _next=next_observations, next_known=np.ones(len(next_observations), bool), times=None)
+    other.timeouts = np.r_[other.timeouts[:-1], True] & ~other.terminals
+    return other
+
+
 def _bare(data: Dataset) -> Dataset:
     """A copy without what held only of the original's rows."""
     bare = copy.copy(data)

@@ -1,6 +1,6 @@
 """A run's two latest checkpoints: the older stands in if the newer is damaged."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from torch import Tensor
@@ -21,8 +21,13 @@ def save_checkpoint(folder: Path, step: int, state: Mapping[str, Tensor]) -> Non
         old.unlink()
 
 
-def restore_checkpoint(folder: Path, state: Mapping[str, Tensor]) -> None:
-    """Copy the newest sound checkpoint into `state`. With no checkpoint at all, leave it as it is."""
+def restore_checkpoint(
+    folder: Path, state: Mapping[str, Tensor], more: Callable[[], Mapping[str, Tensor]] = dict, unit: str = "update"
+) -> None:
+    """Copy the newest sound checkpoint into `state`, and then into any `more` that can be built only after that.
+
+    With no checkpoint at all, leave it as it is.
+    """
     paths = checkpoints(folder)
     for path in paths:
         try:
@@ -32,11 +37,14 @@ def restore_checkpoint(folder: Path, state: Mapping[str, Tensor]) -> None:
                 raise DamagedFileError(f"{error} No earlier checkpoint is left; delete it to start over.") from error
             say(f"{error} Falling back to the checkpoint before it.")
             continue
-        for name, tensor in state.items():
-            if name not in saved or saved[name].shape != tensor.shape:
-                raise DamagedFileError(
-                    f"{path} does not fit this run at {name}. Its config.json or a part has changed."
-                )
-            tensor.copy_(saved[name])
-        say(f"Resuming from update {int(saved['step'])}.")
+        _copy(saved, state, path)
+        _copy(saved, more(), path)
+        say(f"Resuming from {unit} {path.stem.removeprefix('checkpoint-').lstrip('0')}.")
         return
+
+
+def _copy(saved: Mapping[str, Tensor], state: Mapping[str, Tensor], path: Path) -> None:
+    for name, tensor in state.items():
+        if name not in saved or saved[name].shape != tensor.shape:
+            raise DamagedFileError(f"{path} does not fit this run at {name}. Its config.json or a part has changed.")
+        tensor.copy_(saved[name])

@@ -64,6 +64,13 @@ def whole_blocks(updates: float) -> int:
     return max(1, round(updates / BLOCK)) * BLOCK
 
 
+def next_checkpoint(save: Callable[[], None]) -> float:
+    """Write one, and return when the next is due."""
+    began = time.monotonic()
+    save()
+    return began + max(CHECKPOINT_SECONDS, (time.monotonic() - began) / CHECKPOINT_SHARE)
+
+
 def run_loop(
     title: str, trainer: Trainer, names: Sequence[str], folder: RunFolder, monitors: Sequence[Monitor], stretch: int
 ) -> None:
@@ -73,14 +80,11 @@ def run_loop(
         state |= monitor.state()
     restore_checkpoint(folder.path, state)
 
-    def checkpoint() -> float:
-        """Returns when the next one is due."""
-        began = time.monotonic()
+    def checkpoint() -> None:
         board.flush()
         save_checkpoint(folder.path, trainer.step, state)
         for monitor in monitors:
             monitor.save()
-        return began + max(CHECKPOINT_SECONDS, (time.monotonic() - began) / CHECKPOINT_SHARE)
 
     board = Board(folder.path / "events", names, trainer.step + 1)
     with closing(board), _progress_bar() as progress:
@@ -101,7 +105,7 @@ def run_loop(
                 monitor.watch(board, metrics)
             show_progress()
             if time.monotonic() >= due or trainer.finished:
-                due = checkpoint()
+                due = next_checkpoint(checkpoint)
         for monitor in monitors:
             monitor.finish(board)
 

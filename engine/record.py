@@ -37,6 +37,27 @@ class DynamicsRecord(Record):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Online:
+    """The schedule of a run that learns in its environment."""
+
+    steps: int
+    every: int
+    """Steps between rounds of learning."""
+    updates: float = 1.0
+    """For each step."""
+    random: int = 0
+    """The first steps, which are played at random."""
+    before: int = 0
+    """Steps that earlier online runs have handed down."""
+    workers: int = 0
+    checks: int = 0
+
+    def __post_init__(self) -> None:
+        if min(self.every, self.updates, self.steps - self.random) <= 0 or min(vars(self).values()) < 0:
+            raise ValueError("its online schedule cannot be followed")
+
+
+@dataclass(frozen=True, kw_only=True)
 class PolicyRecord(Record):
     preset: str = "default"
     settings: dict[str, Any]
@@ -57,6 +78,8 @@ class PolicyRecord(Record):
     reference_scores: tuple[float, float] | None = None
     own_reference: bool = False
     relabelled: bool = False
+    online: Online | None = None
+    """With this, `data` is the logs that the run goes on from, which may have no rows."""
 
     def __post_init__(self) -> None:
         _check(self.runtime.device, *(member.seed for member in self.members))

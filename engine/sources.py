@@ -68,15 +68,25 @@ class GrowingRows(LoggedRows):
     """Draws from the packed rows that have been added so far, of which there may be `capacity`."""
 
     def __init__(self, capacity: int, width: int, batch_size: int, device: str) -> None:
-        self.rows = torch.zeros(capacity, width, device=device)
+        self.rows, self.count = torch.zeros(capacity, width, device=device), 0
         super().__init__(partial(gather, self.rows), torch.arange(0, device=device), batch_size)
 
-    def __len__(self) -> int:
-        return len(self.choices[0])
+    def add(self, rows: Tensor, choices: Tensor) -> None:
+        """`choices` lists those of the rows that may be drawn, each as often as it should be."""
+        self.rows[self.count : self.count + len(rows)] = rows
+        self.choices = torch.cat([self.choices, self.count + choices[None]], 1)
+        self.count += len(rows)
 
-    def add(self, rows: Tensor) -> None:
-        self.rows[len(self) : len(self) + len(rows)] = rows
-        self.choices = torch.arange(len(self) + len(rows), device=rows.device)[None]
+
+class LatestRows(LoggedRows):
+    """Every batch is just `rows`, in order."""
+
+    def __init__(self, batch_size: int, device: str) -> None:
+        self.rows = torch.empty(0, device=device)
+        super().__init__(lambda picks: gather(self.rows, picks), torch.arange(batch_size, device=device), batch_size)
+
+    def numbers(self, generators: Sequence[torch.Generator], count: int, size: int) -> Tensor:
+        return torch.broadcast_to(self.choices, (count, len(generators), size))
 
 
 def gather(table: Tensor, picks: Tensor) -> Tensor:

@@ -24,7 +24,7 @@ from leadline.engine.run_folder import RunFolder
 from leadline.errors import InputError
 from leadline.jobs.additions import Limits, Moves
 from leadline.jobs.loading import POLICY_FILE, RunPath, dynamics_folder, load_dynamics, policy_runs
-from leadline.jobs.methods import METHODS
+from leadline.jobs.methods import ALL_METHODS
 from leadline.jobs.prepare import checked_data, reading_for
 from leadline.jobs.results import parts_for
 from leadline.jobs.warm_start import WarmStart, copy_of
@@ -67,7 +67,7 @@ class Earlier:
     @cached_property
     def starts(self) -> list[WarmStart]:
         """Those whose method is at hand."""
-        return [each for each in self.policies if (name := each.about.method) in METHODS or offered(name, self.using)]
+        return [own for own in self.policies if (name := own.about.method) in ALL_METHODS or offered(name, self.using)]
 
     @property
     def schema(self) -> Schema:
@@ -136,11 +136,15 @@ class Earlier:
         elif self.policies:
             say(f"{method.name} starts from the model of {self.path}, but cannot use its policy.")
 
-    def know_rows(self, data: Dataset) -> None:
-        """Make sure that its model knows which rows it has met, and that some of these are left to hold out."""
+    def recall_rows(self, data: Dataset) -> None:
+        """Make sure that its model knows which rows it has met."""
         if lineage.MET not in (model := self.needed_model()).held_out:
             _recall_rows(model, RunFolder(dynamics_folder(self.path)).record, data)
-        if min(map(len, continued_split(data, 0, model))) < 3:
+
+    def check_rows(self, data: Dataset) -> None:
+        """Refuse data that leaves nothing to hold out, or nothing else."""
+        self.recall_rows(data)
+        if min(map(len, continued_split(data, 0, self.needed_model()))) < 3:
             raise InputError(
                 "The run in --init has learned from all of these rows, so none is left to check the new model on. Add "
                 "newer logs, or reuse its model as it is, with --dynamics."

@@ -13,6 +13,7 @@ from leadline.data.dataset import Dataset
 from leadline.dynamics.fitting import Fitting
 from leadline.dynamics.kinds import stored_kind
 from leadline.dynamics.lineage import remember
+from leadline.dynamics.trained import Dynamics
 from leadline.dynamics.uncertainty import MEASURES
 from leadline.engine import memory
 from leadline.engine.loop import Watchers
@@ -31,7 +32,7 @@ from leadline.jobs.prepare import check_fits
 from leadline.jobs.results import Run
 from leadline.jobs.shares import SHARES, gather, shares
 from leadline.jobs.warm_start import WarmStart
-from leadline.parts import Using
+from leadline.parts import Using, name_of
 from leadline.policies.method import Setup
 
 
@@ -59,6 +60,15 @@ def finish(folder: RunFolder, record: Record, data: Dataset, **options: Any) -> 
             execute(folder, data, **options)
 
 
+def fitted(kind: type[Dynamics], job: Fitting) -> tuple[Dynamics, dict[str, Any]]:
+    """A trained model that knows its rows and its ancestors, and entries for its run's summary."""
+    dynamics, found = kind.fit(job)
+    if not dynamics.held_out:
+        raise InputError(f"{name_of(kind)} was not calibrated. End its `fit` with `diagnose(model, job)`.")
+    remember(dynamics, job.data, job.split[1], job.earlier)
+    return dynamics, found | ({"code": job.origin.code.tolist()} if job.origin and len(job.origin.code) else {})
+
+
 @dataclass(frozen=True)
 class Job:
     folder: RunFolder
@@ -73,13 +83,8 @@ class Job:
         config, _ = kind.plan(kind.Config().changed(record.settings), self.data)
         earlier = earlier_model(self.folder, self.using) if record.init else None
         job = Fitting(self.data, config, record.seed, runtime, self.folder, self.watchers, earlier)
-        dynamics, found = kind.fit(job)
-        if not dynamics.held_out:
-            raise InputError(f"{record.model} was not calibrated. End its `fit` with `diagnose(model, job)`.")
-        remember(dynamics, self.data, job.split[1], earlier)
+        dynamics, found = fitted(kind, job)
         dynamics.save(self.folder.path)
-        if job.origin and len(job.origin.code):
-            found["code"] = job.origin.code.tolist()
         return {"model": record.model, "runtime": str(runtime), "steps": 0, "members": []} | found
 
     def policies(self, record: PolicyRecord) -> dict[str, Any]:

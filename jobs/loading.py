@@ -96,13 +96,16 @@ def _is_auto(run: RunPath) -> bool:
     return (folder := RunFolder(Path(run))).started and folder.record.method == "auto"
 
 
-def load_policies(run: RunPath, using: Using = ()) -> Loaded:
-    """All of a run's policies."""
-    path, using = Path(run) / POLICY_FILE, parts_for(run, using)
-    if not path.is_file():
+def _policy_file(run: RunPath) -> tuple[dict[str, torch.Tensor], PolicyFile]:
+    if not (path := Path(run) / POLICY_FILE).is_file():
         raise InputError(f"{Path(run)} has no policy. Name a folder that `leadline train` wrote with --out.")
     weights, description = load_tensors(path)
-    about: PolicyFile = from_json(PolicyFile, description)
+    return weights, from_json(PolicyFile, description)
+
+
+def load_policies(run: RunPath, using: Using = ()) -> Loaded:
+    """All of a run's policies."""
+    (weights, about), using = _policy_file(run), parts_for(run, using)
     method = stored_method(about.method, about.settings, using)
     saved = Saved(
         Population(method, [Member(member.seed, member.swept) for member in about.members]),
@@ -125,6 +128,12 @@ def load_policies(run: RunPath, using: Using = ()) -> Loaded:
 
 def load_policy(run: RunPath, member: int | None = None, using: Using = ()) -> Policy:
     """A run's final policy: that of `member`, or else the pick of `auto`, or the first that did not diverge."""
+    path, member = member_of(run, member)
+    return load_policies(path, parts_for(run, using)).policy(member)
+
+
+def member_of(run: RunPath, member: int | None) -> tuple[Path, int]:
+    """The folder that holds that policy, and its place there."""
     if _is_auto(run):
         if not (folder := RunFolder(Path(run))).finished:
             raise InputError(f"{folder.path} has not picked a policy yet. Continue it with `leadline resume`.")
@@ -137,14 +146,14 @@ def load_policy(run: RunPath, member: int | None = None, using: Using = ()) -> P
             )
         _check_member(run, member, len(methods))
         position = member - methods.index(methods[member])
-        return load_policy(folder.path / methods[member], position, parts_for(run, using))
-    loaded = load_policies(run, using)
+        return folder.path / methods[member], position
+    members = _policy_file(run)[1].members
     if member is None:
-        member = next((index for index, each in enumerate(loaded.about.members) if not each.diverged), None)
+        member = next((index for index, each in enumerate(members) if not each.diverged), None)
         if member is None:
             raise InputError(f"Every member of {Path(run)} diverged. To load a last good state anyway, name a member.")
-    _check_member(run, member, len(loaded.policies))
-    return loaded.policy(member)
+    _check_member(run, member, len(members))
+    return Path(run), member
 
 
 def _check_member(run: RunPath, member: int, members: int) -> None:

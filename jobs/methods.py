@@ -46,17 +46,26 @@ METHODS = {
     "rem": ("policies.dqn", "DQN trained on random mixtures of its heads (discrete actions)"),
 }
 
+# With those that only `online` offers.
+ALL_METHODS = METHODS | {"a3c": ("planners.policy_gradient", "a2c, played and updated by asynchronous workers")}
+
 
 def built_in(name: str) -> Method:
-    method: Method = getattr(import_module(f"leadline.{METHODS[name][0]}"), name.replace("-", "_"))
+    method: Method = getattr(import_module(f"leadline.{ALL_METHODS[name][0]}"), name.replace("-", "_"))
     return method
+
+
+def online_method(method: str | Method) -> Method:
+    return built_in(method) if isinstance(method, str) and method in ALL_METHODS else choose_method(method)
 
 
 def choose_method(method: str | Method) -> Method:
     """From a name, a `module:name` or a `Method`."""
     from leadline.policies.method import Method
 
-    found = chosen("method", method, METHODS)
+    found = chosen("method", method, ALL_METHODS)
+    if name_of(found) in ALL_METHODS.keys() - METHODS.keys():
+        raise InputError(f"{name_of(found)} learns in an environment: use `leadline online --method {name_of(found)}`.")
     if isinstance(found, str):
         return built_in(found)
     if not isinstance(found, Method):
@@ -96,7 +105,7 @@ def stored_method(name: str, settings: Mapping[str, Any], using: Using = ()) -> 
     """As a run recorded it. A measure that nobody offers stays a name, since few policies need theirs to act."""
     from leadline.dynamics.uncertainty import MEASURES
 
-    method = built_in(name) if name in METHODS else choose_method(needed("method", name, using))
+    method = built_in(name) if name in ALL_METHODS else choose_method(needed("method", name, using))
     if method.pessimism is not None and (measure := str(settings.get("uncertainty"))) not in MEASURES:
         settings = {**settings, "uncertainty": offered(measure, [*using, method.pessimism.uncertainty]) or measure}
     return method.changed(settings)

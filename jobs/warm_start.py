@@ -52,6 +52,11 @@ class WarmStart:
                 break
         return cls(from_json(PolicyFile, description), tensors, using)
 
+    def only(self, member: int) -> Self:
+        """Even if that member diverged: then it is as it last was sound."""
+        about = replace(self.about, members=[replace(self.about.members[member], diverged=False)])
+        return replace(self, about=about, tensors={k: each[[member % len(each)]] for k, each in self.tensors.items()})
+
     def save(self, path: Path) -> None:
         save_tensors(path, self.tensors, to_json(self.about))
 

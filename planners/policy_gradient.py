@@ -101,4 +101,6 @@ a2c = Method(
     source=Segments(horizon=100, real_share=0.25),
     pessimism=PenaltyOrHalt(penalty=0.3),
 )
+# What sets it apart is how it plays: see `jobs/online/workers.py`.
+a3c = replace(a2c, name="a3c")
 reinforce = replace(a2c, name="reinforce", config=A2CConfig(segment=32, trace=1))

@@ -84,7 +84,7 @@ def auto(
     candidates = candidates_for(data, steps)
     if earlier is not None:
         earlier.check_history(data)
-        earlier.know_rows(data)
+        earlier.check_rows(data)
         if name_of(earlier.kind()) not in KINDS:
             raise InputError("`auto` works with the built-in models only. Use `train --init`.")
         Episodes.of(new_to(earlier.needed_model(), data), horizon)

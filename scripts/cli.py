@@ -18,6 +18,7 @@ COMMANDS = {
     "dynamics": ("train_dynamics", "train an ensemble of dynamics models"),
     "train": ("train", "learn a policy from a dataset"),
     "auto": ("auto", "train many policies, and pick one without a simulator"),
+    "online": ("online", "go on learning in a Gymnasium environment"),
     "resume": ("resume", "continue an interrupted run"),
     "evaluate": ("evaluate", "judge a run's policies from logs, or measure them in a simulator"),
     "report": ("report", "write runs' curves, figures and comparison as one HTML page"),
@@ -69,6 +70,10 @@ def _dispatch(arguments: list[str]) -> None:
 
         preset: Any = early(rest, "preset") or "default"
         config = choose_kind(early(rest, "model") or "gaussian").Config.preset(preset)
+    elif command == "online":
+        from leadline.jobs.online.prepare import method_for_flags
+
+        config = method_for_flags(early(rest, "method"), early(rest, "init"), early(rest, "member"))
     function = getattr(leadline, COMMANDS[command][0])
     given = parse(program, function, config, rest)
     function(*given.pop("runs", ()), **fixed, **given)

@@ -22,7 +22,8 @@ from leadline.errors import InputError
 from leadline.evaluation.simulator import check_fits, make_env
 from leadline.jobs.collection import Row, as_dataset, at_random, following, play
 from leadline.jobs.loading import RunPath, load_policy
-from leadline.jobs.online import RANDOM_STEPS, OnlineSAC
+from leadline.jobs.online.defaults import sac_from_nothing
+from leadline.jobs.online.interaction import interact
 from leadline.parts import Using
 
 
@@ -62,18 +63,17 @@ def collect(
         raise InputError(f"--rows must be at least {MIN_ROWS}, not {rows}.")
     if replay and policy != "sac":
         raise InputError("--replay keeps what SAC saw while learning, so it needs --policy sac.")
-    if policy == "sac" and (steps := rows if replay else steps) <= RANDOM_STEPS:
-        raise InputError(f"SAC starts with {RANDOM_STEPS} random steps, so it needs more than that, not {steps}.")
+    steps = rows if replay else steps
 
     rng = np.random.default_rng(seed)
     with closing(make_env(env)) as simulator:
         width = 2 * spaces.flatdim(simulator.observation_space) + spaces.flatdim(simulator.action_space)
         check_size(rows, width, 4 * width * rows)
         if policy == "sac":
-            sac = OnlineSAC(simulator, steps, seed, choose_runtime(device, "auto", compile, steps))
-            played = sac.rows()
+            sac = sac_from_nothing(simulator, steps, seed, choose_runtime(device, "auto", compile, steps))
+            played = interact(simulator, sac)
             if not replay:
-                deque(_shown(played, "learning", steps + 1), maxlen=0)
+                deque(_shown(played, "learning", steps), maxlen=0)
                 played = play(simulator, following(sac.policy, rng), seed + 1)
         elif policy == "random":
             played = play(simulator, at_random(simulator, rng), seed)

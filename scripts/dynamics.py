@@ -68,7 +68,7 @@ def train_dynamics(
         if variants:
             raise InputError("A model of several variants is trained from nothing. Leave out --init or --variants.")
         kind, data = earlier.kind(kind), earlier.read(data, reading)
-        earlier.know_rows(data)
+        earlier.check_rows(data)
     else:
         if kind is None and (preset == "paper" or settings.keys() - Plant.Config().hints().keys()):
             kind = Ensemble

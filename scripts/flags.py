@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import inspect
 import tomllib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 # A formula may start with a minus, which would pass for a flag.
 _FORMULAS = ("--reward", "--terminal", "--limit")
 # What Python takes as a path or an object is text here.
-_TEXTS = ["out", "run", "init", "dynamics", "policy", "judge", "model", "uncertainty"]
+_TEXTS = ["out", "run", "init", "dynamics", "policy", "judge", "model", "uncertainty", "method"]
 _TEXTS += ["reward_function", "terminal_function"]
-_NOT_FLAGS = ("method", "options", "callback")
+_NOT_FLAGS = ("options", "settings", "callback")
 
 
 def early(arguments: Sequence[str], name: str) -> str | None:
@@ -74,7 +74,7 @@ def parse(program: str, function: Callable[..., Any], config: Config | None, arg
         {"reading": Reading()} if {"data", "options"} <= set(inspect.signature(function).parameters) else {}
     )
     if config is not None:
-        groups["settings"] = _settings_of(config)
+        groups["settings"] = _settings_of(config, flags)
     for name, default in groups.items():
         flags[name] = Annotated[type(default), tyro.conf.OmitArgPrefixes], default
     flags["config"] = Annotated[str | None, tyro.conf.arg(help="A TOML file of any of these flags.")], None
@@ -115,7 +115,7 @@ def _flags_of(function: Callable[..., Any]) -> dict[str, tuple[Any, Any]]:
     hints, flags = get_type_hints(function), dict[str, tuple[Any, Any]]()
     for name, parameter in inspect.signature(function).parameters.items():
         hint, default = hints[name], parameter.default
-        if name in _NOT_FLAGS:
+        if name in _NOT_FLAGS or (name == "method" and default is parameter.empty):
             continue
         if name == "sweep":
             hint, default = Annotated[list[list[str]], UseAppendAction, arg(metavar="NAME=A,B,C ...")], []
@@ -134,7 +134,7 @@ def _flags_of(function: Callable[..., Any]) -> dict[str, tuple[Any, Any]]:
     return flags
 
 
-def _settings_of(config: Config) -> Any:
+def _settings_of(config: Config, taken: Container[str]) -> Any:
     """All of its parts' settings as the fields of one dataclass, each with its docstring as its help."""
     from dataclasses import make_dataclass
 
@@ -146,6 +146,7 @@ def _settings_of(config: Config) -> Any:
     fields = [
         (name, Annotated[str if name in _TEXTS else hint, arg(help=helps.get(name))], config.values()[name])
         for name, hint in config.hints().items()
+        if name not in taken
     ]
     return make_dataclass("Settings", fields, frozen=True, namespace={"__doc__": "The settings."})()
 

@@ -16,6 +16,7 @@ from leadline.jobs.contest import hold_contest
 from leadline.jobs.execute import execute
 from leadline.jobs.loading import RunPath
 from leadline.jobs.methods import METHODS
+from leadline.jobs.online.job import learn_online
 from leadline.jobs.results import Run, parts_for
 from leadline.parts import Using
 
@@ -48,6 +49,9 @@ def resume(
         if folder.finished:
             say(f"{folder.path} is already finished.")
             result = Run(folder.path, folder.read("summary.json"), using)
+        elif isinstance(record, PolicyRecord) and record.online:
+            logs = recorded_data(record.data, data) if record.data.rows else None
+            result = learn_online(folder, logs, device, using, callback)
         elif isinstance(record, DynamicsRecord | PolicyRecord):
             data = recorded_data(record.data, data)
             with pool_at(ray, device or record.runtime.device) as (pool, _):

@@ -111,7 +111,7 @@ def train(
     continued = earlier.model if earlier and model_based and dynamics is None else None
     if earlier and continued:
         kind = earlier.kind(kind)
-        earlier.know_rows(data)
+        earlier.check_rows(data)
     elif model_based and dynamics is not None:
         data = conformed(data, (reused := load_dynamics(dynamics, using)).schema, limits=False)
     elif preset == "paper" and model_based:

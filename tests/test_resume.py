@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 import leadline
 from leadline.engine import loop
@@ -53,7 +52,8 @@ def interrupted(method, logs, out, after):
 def check_same_bits(first, second):
     states = [load_tensors(checkpoints(Path(run))[0])[0] for run in (first, second)]
     assert states[0].keys() == states[1].keys()
-    assert all(torch.equal(states[0][name], states[1][name]) for name in states[0].keys() - {"seconds"})
+    for name in states[0].keys() - {"seconds"}:
+        assert states[0][name].numpy().tobytes() == states[1][name].numpy().tobytes(), name
 
 
 @pytest.mark.parametrize(("method", "stops"), [("dynamics", [2]), ("mopo", [1, 3]), ("td3-bc", [0, 2])])
