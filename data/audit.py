@@ -9,6 +9,7 @@ import numpy as np
 from leadline.data import episodes
 from leadline.data.columns import extremes, row_hashes
 from leadline.data.dataset import Dataset
+from leadline.data.latents import without_cameras
 from leadline.data.repairs.teleports import unexplained_jumps
 from leadline.data.scaling import Affine
 from leadline.data.schema import Array
@@ -23,6 +24,8 @@ class Audit:
     episodes: int
     terminals: int
     observation_dim: int
+    cameras: dict[str, list[int]]
+    """The shape of each one's frames."""
     action_dim: int
     """Action columns, so 1 if discrete."""
     action_choices: list[int]
@@ -45,20 +48,21 @@ class Audit:
 
 def audit(data: Dataset) -> Audit:
     schema, ends, returns = data.schema, data.ends, data.returns
-    observations = data.observations[:, : len(schema.observations)]
+    observations, cameras = without_cameras(data.observations, schema), schema.cameras
     actions = data.actions.reshape(len(data), -1)
     lengths = np.diff(episodes.starts_of(ends), append=len(data))
     columns = [
-        *_describe(schema.observations, observations, "observation"),
+        *(_describe(schema.vectors, observations, "observation") if schema.vectors else ()),
         *_describe(schema.actions, actions, "action"),
         *_describe(["reward"], data.rewards[:, None], "reward"),
     ]
-    for column in columns[: len(schema.observations)]:
+    for column in columns[: len(schema.vectors)]:
         column["role"] = "context" if column["name"] in schema.context else "observation"
     constant = [column for column in columns if column["min"] == column["max"]]
-    repeats = _repeats(observations, actions, data.rewards[:, None])
-    context = [schema.observations.index(name) for name in schema.context]
-    jumps = unexplained_jumps(observations, actions, ends, context).tolist()
+    frames = [data.footage.reel.checksums_of(data.footage.now)] if data.footage else []
+    repeats = _repeats(observations, actions, data.rewards[:, None], *frames)
+    context = [schema.vectors.index(name) for name in schema.context]
+    jumps = unexplained_jumps(observations, actions, ends, context).tolist() if schema.vectors else []
 
     warnings = list(data.notes)
     if data.left_out:
@@ -86,7 +90,8 @@ def audit(data: Dataset) -> Audit:
         rows=len(data),
         episodes=len(returns),
         terminals=int(data.terminals.sum()),
-        observation_dim=data.observations.shape[1],
+        observation_dim=len(schema.vectors) if cameras else data.observations.shape[1],
+        cameras=dict(zip(cameras.names, map(list, cameras.shapes), strict=True)) if cameras else {},
         action_dim=actions.shape[1],
         action_choices=list(schema.choices),
         mean_return=float(returns.mean()),

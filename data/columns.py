@@ -1,6 +1,7 @@
 """Check the arrays that a dataset is made from, naming the key and row of whatever is wrong."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -65,7 +66,7 @@ def check_lengths(arrays: Mapping[str, Array], least: int = MIN_ROWS) -> None:
 def matrix(key: str, array: Array, limit: float = MAX_MAGNITUDE) -> Array:
     """Rows by columns, in float32 if it came so and otherwise in float64, so that no precision is lost."""
     if array.ndim > 2 or array.size == 0:
-        raise InputError(f"{key} has shape {array.shape}, but must be rows by columns. Images are not supported.")
+        raise InputError(f"{key} has shape {array.shape}, but must be rows by columns.")
     array = array.reshape(len(array), -1).astype(np.float32 if array.dtype == np.float32 else np.float64, copy=False)
     if not (array.min() > -limit and array.max() < limit):
         rows, columns = np.nonzero(~(np.abs(array) < limit))
@@ -88,3 +89,13 @@ def flags(key: str, array: Array) -> Array:
     if len(odd := np.flatnonzero((values != 0) & (values != 1))):
         raise InputError(f"{key} is {values[odd[0]]:g} at row {odd[0]}, but must be 0 or 1.")
     return np.asarray(values == 1)
+
+
+def names(kind: str, given: Sequence[str] | None, count: int) -> tuple[str, ...]:
+    if given is None:
+        return tuple(f"{kind}_{column}" for column in range(count))
+    if len(given) != count:
+        raise InputError(f"There are {len(given)} {kind} names for {count} columns.")
+    if repeated := [name for name, times in Counter(given).items() if times > 1]:
+        raise InputError(f"The {kind} {repeated[0]!r} is named twice.")
+    return tuple(str(name) for name in given)

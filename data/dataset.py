@@ -3,8 +3,7 @@
 import copy
 import hashlib
 import json
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -14,6 +13,8 @@ from numpy.typing import ArrayLike
 
 from leadline.data import columns, episodes, tasks
 from leadline.data.actions import bounds, choices, kinds, levels
+from leadline.data.footage import Footage, footage_in
+from leadline.data.latents import make_room, without_cameras
 from leadline.data.limits import check_size
 from leadline.data.reading import ActionType, check_time_limit
 from leadline.data.relabel import NewReward, Reward, RewardFormula
@@ -27,7 +28,7 @@ class Dataset:
     """One row per logged step, in order. The arrays are kept, not copied, so leave them unchanged.
 
     Args:
-        observations: Rows by columns.
+        observations: Rows by columns, or a uint8 frame for each row.
         actions: Rows by columns, or one whole number per row if discrete.
         rewards: The reward that followed each row's action.
         terminals: Rows on which the episode truly ended.
@@ -45,6 +46,7 @@ class Dataset:
         next_known: False where one of `next_observations` is only a placeholder.
         time_limit: A terminal after this many rows is a time limit, and 0 means that none is. By default it is found.
         repair: Leave out stand-ins for no reading and frozen readings, cut teleports, and chain shuffled tuples.
+        images: Frames for each row from further cameras, by name.
         cite: Says where rows came from, for messages. By default they are counted from 0.
     """
 
@@ -67,23 +69,26 @@ class Dataset:
         next_known: ArrayLike | None = None,
         time_limit: int | None = None,
         repair: bool = True,
+        images: Mapping[str, ArrayLike] | Footage | None = None,
         cite: Cite | None = None,
     ) -> None:
         arguments: dict[str, Any] = {name: value for name, value in locals().items() if name != "self"}
         given = {
             key: arguments[key] for key in columns.PER_ROW if key in columns.PER_ROW[:3] or arguments[key] is not None
         }
+        footage, frames_alone = footage_in(given, images)
         arrays = {key: columns.numeric(key, values) for key, values in given.items()}
         columns.check_lengths(arrays)
         check_time_limit(time_limit)
         schema = Schema(
-            _names("observation", observation_names, arrays["observations"][0].size),
-            _names("action", action_names, arrays["actions"][0].size),
+            columns.names("observation", None if frames_alone else observation_names, arrays["observations"][0].size),
+            columns.names("action", action_names, arrays["actions"][0].size),
             context=tuple(context),
         )
         if strangers := [name for name in context if name not in schema.observations]:
             raise unknown("observation", strangers[0], schema.observations)
         steps = checked_steps(arrays, schema, cite or _row_numbers, repair)
+        steps.measured = not frames_alone
         types = kinds(arrays["actions"], "discrete" if action_choices is not None else action_type)
         if repair:
             steps.doubt_signals(discrete="discrete" in types)
@@ -93,7 +98,7 @@ class Dataset:
         self.actions = steps.actions
         arguments["repair"] = False
         self.unrepaired: Callable[[], Dataset] | None
-        self.unrepaired = partial(Dataset, **arguments) if steps.notes else None
+        self.unrepaired = partial(Dataset, **arguments) if steps.notes and not footage else None
         """If anything was repaired, makes the dataset as it was given, on which an earlier version may have trained."""
 
         self.bounds_given = action_bounds is not None
@@ -134,6 +139,12 @@ class Dataset:
         self.time_name: str | None = None
         self.period: float | None = None
         """The typical seconds between rows, where times are dates or clock times."""
+        self.footage = footage and footage.take(steps.rows)
+        """The frames of each row, if it has cameras."""
+        self.encoder: Any = None
+        """What has filled in the cameras' columns. Until a run gives it one, they are all 0."""
+        if footage:
+            make_room(self, footage, frames_alone)
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -247,6 +258,8 @@ class Dataset:
         meaning = schema.features, schema.encoded_actions, schema.context, schema.low, schema.high
         digest = hashlib.sha256(json.dumps(meaning).encode())
         arrays = [self.observations, self.actions, self.rewards, self.terminals, self.timeouts, self._next]
+        if self.footage:  # The last bits of a latent depend on the machine, so the frames stand for it.
+            arrays = [without_cameras(self.observations, schema), *arrays[1:-1], self.footage.checksums()]
         for array in arrays if extra is None else [*arrays, extra]:
             for chunk in columns.chunks(len(array)):
                 digest.update(np.ascontiguousarray(array[chunk]).data)
@@ -277,13 +290,3 @@ class Dataset:
 
 def _row_numbers(rows: list[int]) -> list[str]:
     return [f"row {row}" for row in rows]
-
-
-def _names(kind: str, names: Sequence[str] | None, count: int) -> tuple[str, ...]:
-    if names is None:
-        return tuple(f"{kind}_{column}" for column in range(count))
-    if len(names) != count:
-        raise InputError(f"There are {len(names)} {kind} names for {count} columns.")
-    if repeated := [name for name, times in Counter(names).items() if times > 1]:
-        raise InputError(f"The {kind} {repeated[0]!r} is named twice.")
-    return tuple(str(name) for name in names)

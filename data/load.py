@@ -12,10 +12,13 @@ import numpy as np
 
 from leadline.data.actions import levels, two_valued
 from leadline.data.dataset import Dataset
+from leadline.data.footage import with_footage
+from leadline.data.frames import Reel
+from leadline.data.latents import laid_out
 from leadline.data.locate import locate, minari_folder
 from leadline.data.readers import d3rlpy, d4rl, neorl, robomimic
 from leadline.data.readers.archive import PICKLE_ADVICE, join_files, open_archive
-from leadline.data.reading import Contents, Reading
+from leadline.data.reading import ENCODING, Contents, Reading
 from leadline.data.relabel import RewardFormula
 from leadline.errors import InputError, unknown
 
@@ -42,9 +45,9 @@ def load_dataset(source: Source, **options: Any) -> Dataset:
     `options` are the fields of `Reading`.
     """
     if isinstance(source, Dataset):
-        if options:
+        if options.keys() - ENCODING:
             raise InputError("Reading options apply to files, not to a Dataset that is already in memory.")
-        return source
+        return _for_encoder(source, Reading(**options))
     if wrong := [name for name in options if name not in Reading.__annotations__]:
         raise unknown("reading option", wrong[0], Reading.__annotations__)
     reading = Reading(**options)
@@ -58,7 +61,8 @@ def load_dataset(source: Source, **options: Any) -> Dataset:
     title = ", ".join(names[:2]) + f" and {len(names) - 2} more" * (len(names) > 2) or "DATA"
     try:
         paths, known = locate(names)
-        data = _assemble(known | _read(paths, reading), reading)
+        contents = _read(paths, reading, reel := Reel())
+        data = _assemble(known | (with_footage(contents, reel) if reel.shapes else contents), reading)
     except InputError as error:
         raise InputError(f"{title}: {error}") from error.__cause__
     except OSError as error:
@@ -70,20 +74,20 @@ def load_dataset(source: Source, **options: Any) -> Dataset:
     return data
 
 
-def _read(paths: list[Path], reading: Reading) -> Contents:
+def _read(paths: list[Path], reading: Reading, reel: Reel) -> Contents:
     kinds = [_kind(path, f"{path.name} is" if len(paths) > 1 else "It is") for path in paths]
     if not {"minari", "arrays"} & set(kinds):
         from leadline.data.readers import table
 
-        return table.read_files(paths, kinds, reading)
+        return table.read_files(paths, kinds, reading, reel)
     if len(set(kinds)) > 1:
         raise InputError("These are of different formats. Give only tables, or only files of arrays.")
     if kinds[0] == "arrays":
-        return join_files({path: _read_archive(path, reading) for path in paths})
+        return join_files({path: _read_archive(path, reading, reel) for path in paths})
     from leadline.data.readers import minari
 
     reading.refuse(_TABLES_ONLY, "a Minari dataset")
-    return join_files({path: minari.read(minari_folder(path) or path, reading.observations) for path in paths})
+    return join_files({path: minari.read(minari_folder(path) or path, reading, reel) for path in paths})
 
 
 def _kind(path: Path, it_is: str) -> str:
@@ -106,17 +110,17 @@ def _kind(path: Path, it_is: str) -> str:
     return "gzip" if start[:2] == b"\x1f\x8b" else "text"
 
 
-def _read_archive(path: Path, reading: Reading) -> Contents:
-    with open_archive(path) as archive:
+def _read_archive(path: Path, reading: Reading, reel: Reel) -> Contents:
+    with open_archive(path, reel) as archive:
         reading.refuse(_TABLES_ONLY, "a file of arrays")
         if robomimic.demos(archive):
             return robomimic.read(archive, reading)
-        reading.refuse(["observations"], "a file of arrays")
+        if not ("num_episodes" in archive or "discrete_action" in archive or neorl.recognises(archive)):
+            return d4rl.read(archive, reading)
+        reading.refuse(["observations", "images"], "a file of this layout")
         if "num_episodes" in archive:
             return d3rlpy.read_version_2(archive)
-        if "discrete_action" in archive:
-            return d3rlpy.read_version_1(archive, reading.repair)
-        return neorl.read(archive) if neorl.recognises(archive) else d4rl.read(archive, reading)
+        return d3rlpy.read_version_1(archive, reading.repair) if "discrete_action" in archive else neorl.read(archive)
 
 
 def _assemble(contents: Contents, reading: Reading) -> Dataset:
@@ -133,11 +137,11 @@ def _assemble(contents: Contents, reading: Reading) -> Dataset:
     if reading.action_low or reading.action_high:
         contents["action_bounds"] = reading.action_low or None, reading.action_high or None
     has_rewards = "rewards" in contents
-    if not (has_rewards or reading.reward):
+    if not (has_rewards or reading.reward or "images" in contents):
         raise InputError("It has no rewards. Give one with --reward FORMULA.")
     contents.setdefault("rewards", np.zeros(len(contents["actions"])))
 
-    data = Dataset(**contents)
+    data = _for_encoder(Dataset(**contents), reading)
     vars(data).update(about, history_given=reading.history is not None)
     data.left_out, data.notes = dict(left_out + Counter(data.left_out)), notes + data.notes
     if data.from_table and not reading.action_type:
@@ -147,3 +151,11 @@ def _assemble(contents: Contents, reading: Reading) -> Dataset:
             raise InputError("It has no rewards, so the formula cannot use `reward`.")
         data = data.relabel(reading.reward)
     return data.with_history(reading.history) if reading.history else data
+
+
+def _for_encoder(data: Dataset, reading: Reading) -> Dataset:
+    if data.schema.cameras is None:
+        reading.refuse(ENCODING, "data with no cameras")
+        return data
+    settings = {name: value for name, value in reading.given().items() if name in ENCODING}
+    return laid_out(data, replace(data.schema.cameras, **settings)) if settings else data

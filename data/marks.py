@@ -52,7 +52,12 @@ def _at_each_span(data: Dataset) -> Iterator[Array]:
 def _row_hashes(data: Dataset) -> Array:
     """The reward and the history are left out, since a job may change them."""
     hashes = np.zeros(len(data), np.uint64)
-    observations = [data.observations[:, column] for column in own_columns(data.schema)]
+    columns = own_columns(data.schema)
+    if data.footage:  # The last bits of a latent depend on the machine, so the frames stand for it.
+        columns = [column for column in columns if data.schema.observations[column] in data.schema.vectors]
+        for checksums in data.footage.reel.checksums_of(data.footage.now).T:
+            hashes = _mixed(hashes ^ checksums)
+    observations = [data.observations[:, column] for column in columns]
     for values in [*observations, *data.actions.reshape(len(data), -1).T]:
         hashes = _mixed(hashes ^ values.astype(np.float32).view(np.uint32))
     return hashes

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from leadline.data.dataset import Dataset
+from leadline.data.footage import Footage
 from leadline.data.schema import Array, Schema
 from leadline.errors import InputError
 
@@ -41,7 +42,7 @@ def rows_of(data: Dataset, rows: Array) -> Dataset:
     part = _bare(data)
     for name in _PER_ROW:
         setattr(part, name, None if getattr(data, name) is None else getattr(data, name)[rows])
-    part._next = data.following(rows)
+    part._next, part.footage = data.following(rows), data.footage and data.footage.take(rows)
     part.timeouts |= np.r_[np.diff(rows) > 1, True] & ~part.terminals
     return part
 
@@ -53,6 +54,7 @@ def joined(parts: Sequence[Dataset]) -> Dataset:
         arrays = [getattr(part, name) for part in parts]
         setattr(whole, name, None if any(each is None for each in arrays) else np.concatenate(arrays))
     whole._next = np.concatenate([part.next_observations for part in parts])
+    whole.footage = Footage.joined([part.footage for part in parts])
     whole.timeouts[np.cumsum([len(part) for part in parts]) - 1] = True
     whole.timeouts &= ~whole.terminals
     schemas = [part.schema for part in parts]

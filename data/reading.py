@@ -12,6 +12,9 @@ from leadline.errors import InputError, unknown
 ActionType = Literal["continuous", "discrete"]
 # What a reader returns: the arguments of `Dataset`.
 Contents = dict[str, Any]
+# The options that choose an encoder. They also apply to a Dataset that is already in memory.
+ENCODING = ("latents", "encoder", "encoder_steps")
+MAX_LATENTS = 256
 _UNITS = {
     "ms": 1e-3,
     ",s,sec,second,seconds": 1,
@@ -47,7 +50,7 @@ class Reading:
     """How to read DATA. A table needs observations, actions and a reward."""
 
     observations: Sequence[str] = ()
-    """The columns that the policy sees. For Minari and robomimic, the observation keys to keep."""
+    """The columns that the policy sees. For Minari, robomimic and arrays with cameras, the keys to keep."""
     actions: Sequence[str] = ()
     """The columns that the policy sets."""
     reward: str | None = None
@@ -88,9 +91,17 @@ class Reading:
     """A terminal after this many rows is only a time limit; 0 means that none is. By default it is worked out."""
     repair: bool = True
     """Leave out stand-ins for no reading, frozen readings and repeated rows, cut teleports and check the order."""
+    images: Sequence[str] = ()
+    """The cameras to use beside the other observations. Frames that are the observations themselves need no name."""
+    latents: int | None = None
+    """The most numbers in which the encoder describes a row's frames. By default 12."""
+    encoder: str | None = None
+    """The Hugging Face id or folder of a pretrained vision model. It stays frozen, and its features replace pixels."""
+    encoder_steps: int | None = None
+    """Updates of the encoder. By default one for every five rows, but between 300 and 6,000."""
 
     def __post_init__(self) -> None:
-        for name in ("observations", "actions", "context", "next_observations"):
+        for name in ("observations", "actions", "context", "next_observations", "images"):
             object.__setattr__(self, name, tuple(map(str, np.ravel(getattr(self, name)).tolist())))
         for name in ("action_low", "action_high"):
             object.__setattr__(self, name, tuple(np.ravel(getattr(self, name)).tolist()))
@@ -98,6 +109,9 @@ class Reading:
         if self.history is not None and self.history < 0:
             raise InputError(f"--history must be at least 0, not {self.history}.")
         check_time_limit(self.time_limit)
+        for name, most in (("latents", MAX_LATENTS), ("encoder_steps", 10**9)):
+            if (count := getattr(self, name)) is not None and not (isinstance(count, int) and 1 <= count <= most):
+                raise InputError(f"--{name.replace('_', '-')} is a whole number from 1 to {most:,}, not {count!r}.")
         if self.every is not None:
             duration(self.every)
         if self.max_gap is not None and not self.max_gap > 0:

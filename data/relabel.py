@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from leadline.data.schema import Array, Schema
+from leadline.errors import InputError
 
 # From observations, actions, next observations and the old rewards to the new ones, a row at a time.
 Reward = Callable[[Array, Array, Array, Array], Array]
@@ -20,6 +21,11 @@ class RewardFormula:
         groups = schema.observations, schema.actions, [f"next_{name}" for name in schema.observations], ["reward"]
         self.places = {name: (group, at) for group, names in enumerate(groups) for at, name in enumerate(names)}
         self.formula = Formula(text, list(self.places))
+        latents = schema.observations[schema.camera_columns]
+        if named := [name for name in self.formula.columns if name.removeprefix("next_") in latents]:
+            raise InputError(
+                f"A reward cannot use {named[0]}, whose meaning is the encoder's. Plan towards a goal image."
+            )
 
     def __call__(self, *arrays: Array, ends: Array | None = None) -> Array:
         rows = len(arrays[0])

@@ -1,13 +1,31 @@
 """What a dataset's columns mean. It follows the data into every model and policy trained on it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Cameras:
+    """A dataset's cameras, and the encoder that is to turn their frames into columns."""
+
+    names: tuple[str, ...]
+    shapes: tuple[tuple[int, ...], ...]
+    """Of each one's frames, as they were logged."""
+    latents: int = 12
+    encoder: str | None = None
+    """The Hugging Face id of a frozen network whose features stand in for the pixels."""
+    encoder_steps: int | None = None
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Where things are, how far they moved since the last row, and how unlike the logs the frames look."""
+        numbers = range(self.latents)
+        return *(f"camera_{i}" for i in numbers), *(f"camera_speed_{i}" for i in numbers), "camera_strangeness"
 
 
 @dataclass(frozen=True)
@@ -33,6 +51,19 @@ class Schema:
     """Empty, or for each action the most that it should change in a step on average."""
     limits: tuple[str, ...] = ()
     """Formulas that are true where the plant is safe."""
+    cameras: Cameras | None = None
+    """Their columns are among the observations."""
+
+    @property
+    def camera_columns(self) -> slice:
+        names = self.cameras.columns if self.cameras else ()
+        first = self.observations.index(names[0]) if names else len(self.observations)
+        return slice(first, first + len(names))
+
+    @property
+    def vectors(self) -> tuple[str, ...]:
+        """The observations that no camera gives."""
+        return self.observations[: self.camera_columns.start] + self.observations[self.camera_columns.stop :]
 
     @property
     def discrete(self) -> bool:
@@ -74,11 +105,3 @@ class Schema:
     def encode(self, actions: Array) -> Array:
         """Actions as networks take them: discrete ones become one-hot."""
         return (actions[..., None] == np.array(self.choices)).astype(np.float32) if self.discrete else actions
-
-    @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> Self:
-        return cls(**{name: _frozen(value) for name, value in fields.items()})
-
-
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value

@@ -35,6 +35,8 @@ class Steps:
     action_log_probs: Array | None = None
     marks_limits: bool = False
     """Whether the log has a mark of its own for time limits, and uses it."""
+    measured: bool = True
+    """False where the observations only sketch a camera's frames, and are no sensors' readings to be doubted."""
     left_out: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -67,11 +69,11 @@ class Steps:
             self._stop_at(find_time_limit(self.terminals, self.ends, rewards), found=True)
         else:
             self._stop_at(time_limit, found=False)
-        if repair:
+        if repair and self.measured:
             self._doubt_frozen_values()
         if self.unusable.any():
             self._drop()
-        if repair:
+        if repair and self.measured:
             self._cut_teleports()
 
     def doubt_payments(self, name: str, values: Array) -> None:
@@ -79,12 +81,14 @@ class Steps:
         self._doubt([name], np.where(self.terminals & (np.abs(values) < 1e9), np.nan, values)[:, None], "reward")
 
     def doubt_signals(self, discrete: bool) -> None:
-        self._doubt(self.schema.observations, self.observations, "sensor")
+        if self.measured:
+            self._doubt(self.schema.observations, self.observations, "sensor")
         self._doubt(self.schema.actions, self.actions, "reward" if discrete else "action")
-        if self.next_observations is not None and (found := far_values(self.next_observations, "sensor")):
+        following = self.next_observations if self.measured else None
+        if following is not None and (found := far_values(following, "sensor")):
             far = np.any(list(found.values()), axis=0)
             self.next_known = self.next_known & ~far
-            self.next_observations = np.where(far[:, None], self.observations, self.next_observations)
+            self.next_observations = np.where(far[:, None], self.observations, following)
             self.notes.append(f"The next observation is far outside the rest, so unknown, at {self._cited(far)}.")
 
     def _doubt(self, names: Sequence[str], matrix: Array, role: Role) -> None:

@@ -63,7 +63,9 @@ def split(data: Dataset, seed: int) -> tuple[Array, Array]:
     """Row numbers to train on and to hold out. Neighbouring rows are near copies, so whole episodes are held out.
 
     Episodes longer than a fiftieth of the data are cut into blocks first, so that the holdout has several parts.
+    With cameras, the encoder and all of its models hold out the same rows, so that it has never seen those.
     """
+    seed = 0 if data.schema.cameras else seed
     block = np.cumsum(ages(data.ends) % max(10, len(data) // 50) == 0) - 1
     order = np.random.default_rng(derive_seed(seed, "holdout")).permutation(block[-1] + 1)
     taken = np.searchsorted(np.cumsum(np.bincount(block)[order]), min(HOLDOUT_SHARE * len(data), MOST_HELD_OUT)) + 1

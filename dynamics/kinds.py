@@ -7,6 +7,8 @@ from torch import nn
 
 from leadline.data.dataset import Dataset
 from leadline.dynamics.gaussian.ensemble import Ensemble
+from leadline.dynamics.latent.encoder import Encoder
+from leadline.dynamics.latent.model import Latent
 from leadline.dynamics.plant.plant import Plant
 from leadline.dynamics.plant.roles import is_plant
 from leadline.dynamics.trained import FILE, Dynamics
@@ -14,11 +16,11 @@ from leadline.engine.storage import load_tensors
 from leadline.errors import InputError
 from leadline.parts import Using, chosen, name_of, needed
 
-KINDS: dict[str, type[Dynamics]] = {name_of(kind): kind for kind in (Ensemble, Plant)}
+KINDS: dict[str, type[Dynamics]] = {name_of(kind): kind for kind in (Ensemble, Plant, Latent)}
 
 
 def default_kind(data: Dataset) -> type[Dynamics]:
-    return Plant if is_plant(data) else Ensemble
+    return Latent if data.schema.cameras else Plant if is_plant(data) else Ensemble
 
 
 def choose_kind(model: Any) -> type[Dynamics]:
@@ -42,4 +44,7 @@ def stored_kind(name: str, using: Using = ()) -> type[Dynamics]:
 
 def load(folder: Path, using: Using = ()) -> Dynamics:
     tensors, description = load_tensors(folder / FILE)
-    return stored_kind(description["model"], using).restore(tensors, description)
+    dynamics = stored_kind(description["model"], using).restore(tensors, description)
+    if isinstance(dynamics, Latent):
+        dynamics.encoder = Encoder.load(folder)
+    return dynamics

@@ -88,8 +88,8 @@ class PolicyRecord(Record):
 
     @property
     def stock_env(self) -> str | None:
-        """The environment, unless the data gives it arguments, with which its known rules may not hold."""
-        return None if self.env == self.data.env and self.data.env_arguments else self.env
+        """The environment, unless the data gives it arguments or has cameras, so that its known rules may not hold."""
+        return None if self.schema.cameras or (self.env == self.data.env and self.data.env_arguments) else self.env
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,12 @@ from leadline.data.history import History
 from leadline.data.recorded import DataRecord
 from leadline.data.relabel import NewReward
 from leadline.data.schema import Array, Schema
+from leadline.dynamics.latent.encoder import Encoder
 from leadline.errors import InputError
+from leadline.evaluation.filming import MUJOCO_ARGUMENTS, Filmed, Recording, Seeing, observes_frames, warn_if_strange
+from leadline.evaluation.filming import Env as Env
 from leadline.policies.policy import Policies
 
-Env = gymnasium.Env[Any, Any]
 # For environments that set no limit of their own.
 MOST_STEPS = 10_000
 # Far from small seeds, which a dataset's own episodes may have used.
@@ -30,17 +32,36 @@ class Outcome(NamedTuple):
     discounted: Array
 
 
-def make_env(name: str, data: Dataset | DataRecord | None = None) -> Env:
-    """The environment, with observations flattened into vectors. If `data` came from it, it is made as it was then."""
-    arguments: dict[str, Any] = {}
+def make_env(name: str, data: Dataset | DataRecord | None = None, encoder: Encoder | None = None) -> Env:
+    """The environment, with observations flattened into vectors. If `data` came from it, it is made as it was then.
+
+    If `data` has cameras, the vectors are what `encoder` makes of the environment's frames.
+    """
+    schema = data.schema if data is not None else None
+    if schema is None or schema.cameras is None:
+        return _flattened(_made(name, data, drawn=False))
+    return Seeing(Filmed(_made(name, data, drawn=True), schema, schema.cameras), schema, encoder)
+
+
+def recording_env(name: str) -> Recording:
+    return Recording(_flattened(_made(name, None, drawn=True)))
+
+
+def _made(name: str, data: Dataset | DataRecord | None, drawn: bool) -> Env:
+    is_mujoco = "mujoco" in str(gymnasium.registry[name].entry_point if name in gymnasium.registry else "")
+    arguments: dict[str, Any] = dict(MUJOCO_ARGUMENTS) if drawn and is_mujoco else {}
     if data is not None and data.env == name:
-        arguments = data.env_arguments | {"max_episode_steps": data.env_steps}
+        arguments |= data.env_arguments | {"max_episode_steps": data.env_steps}
+    arguments["disable_env_checker"] = True
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # Older versions are the ones that old data came from.
-            if "mujoco" in str(gymnasium.registry[name].entry_point if name in gymnasium.registry else ""):
+            if is_mujoco:
                 _quieten_mujoco()
-            env = gymnasium.make(name, **arguments | {"disable_env_checker": True})
+            env = gymnasium.make(name, **arguments)
+            if drawn and not observes_frames(env.observation_space):
+                env.close()
+                env = gymnasium.make(name, render_mode="rgb_array", **arguments)
     except (gymnasium.error.Error, ImportError, TypeError) as error:
         raise InputError(f"The environment {name!r} cannot be made: {error}") from error
     if not isinstance(env.action_space, spaces.Box | spaces.Discrete):
@@ -49,6 +70,10 @@ def make_env(name: str, data: Dataset | DataRecord | None = None) -> Env:
         )
     if env.spec is None or env.spec.max_episode_steps is None:
         env = gymnasium.wrappers.TimeLimit(env, MOST_STEPS)
+    return env
+
+
+def _flattened(env: Env) -> Env:
     is_flat = isinstance(env.observation_space, spaces.Box) and len(env.observation_space.shape) == 1
     return env if is_flat else gymnasium.wrappers.FlattenObservation(env)
 
@@ -105,7 +130,8 @@ def simulate(
     """Every member plays the same starting states, side by side, with one policy call per step for all of them."""
     schema, shape = policies.schema, (len(policies), episodes)
     with ExitStack() as stack:
-        playing = {key: stack.enter_context(make_env(name, data)) for key in np.ndindex(shape)}
+        playing = {key: stack.enter_context(make_env(name, data, policies.encoder)) for key in np.ndindex(shape)}
+        stack.callback(warn_if_strange, list(playing.values()))
         space = playing[0, 0].action_space
         check_fits(name, playing[0, 0], schema)
         observations = np.zeros((*shape, len(schema.observations)))

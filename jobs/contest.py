@@ -38,6 +38,7 @@ from leadline.jobs.loading import load_dynamics, load_policies
 from leadline.jobs.methods import built_in, suited_to_plant
 from leadline.jobs.prepare import policy_record, runtime_for
 from leadline.jobs.results import Run
+from leadline.jobs.seeing import seen_in
 from leadline.jobs.shares import totals
 from leadline.reports.writing import write_report
 
@@ -138,6 +139,7 @@ class Contest:
 def hold_contest(folder: RunFolder, data: Dataset, device: str | None = None) -> Run:
     """Finish an `auto` run in a folder that the caller holds."""
     contest = Contest(folder, data, device)
+    contest.data = seen_in(folder, data)
     contest.train()
     summary = contest.decide()
     write_report([folder.path], folder.path / "report.html", summary)

@@ -18,6 +18,7 @@ from leadline.data.recorded import recorded_data
 from leadline.data.schema import Schema
 from leadline.dynamics import lineage
 from leadline.dynamics.fitting import continued_split
+from leadline.dynamics.latent.encoder import Encoder
 from leadline.dynamics.trained import Dynamics
 from leadline.engine.record import Record
 from leadline.engine.run_folder import RunFolder
@@ -27,6 +28,7 @@ from leadline.jobs.loading import POLICY_FILE, RunPath, dynamics_folder, load_dy
 from leadline.jobs.methods import ALL_METHODS
 from leadline.jobs.prepare import checked_data, reading_for
 from leadline.jobs.results import parts_for
+from leadline.jobs.seeing import encoder_of, seen_anew
 from leadline.jobs.warm_start import WarmStart, copy_of
 from leadline.parts import Using, name_of, offered
 from leadline.policies.method import Method
@@ -55,6 +57,10 @@ class Earlier:
         has_one = self.record.model_based or self.record.method in ("dynamics", "auto")
         return load_dynamics(self.path, self.using) if has_one else None
 
+    @cached_property
+    def encoder(self) -> Encoder | None:
+        return encoder_of(self.path)
+
     def needed_model(self) -> Dynamics:
         if self.model is None:
             raise InputError(f"The run in --init is of {self.record.method}, which has no model to start from.")
@@ -78,6 +84,7 @@ class Earlier:
     def read(self, source: Source, reading: dict[str, Any]) -> Dataset:
         """New logs, read as this run's own were, with the context and the history that it gave them."""
         data, schema = checked_data(source, reading_for(self.record, source, reading)), self.schema
+        data = seen_anew(data, self.encoder)
         check_columns(schema, data.schema, "the run in --init")
         names = data.schema.observations
         schema = replace(schema, observations=names, context=tuple(name for name in schema.context if name in names))
@@ -153,6 +160,9 @@ class Earlier:
     def keep(self, folder: Path, methods: Iterable[Method] = ()) -> None:
         """Copy into a new run's folder all that it starts from."""
         (kept := folder / "init").mkdir()
+        if self.encoder is not None:
+            self.encoder.save(folder)
+            self.encoder.save(kept)
         if self.model is not None:
             self.model.save(kept)
         for method in methods:

@@ -30,6 +30,7 @@ from leadline.jobs.methods import stored_method
 from leadline.jobs.policy_job import train_policies
 from leadline.jobs.prepare import check_fits
 from leadline.jobs.results import Run
+from leadline.jobs.seeing import seen_in
 from leadline.jobs.shares import SHARES, gather, shares
 from leadline.jobs.warm_start import WarmStart
 from leadline.parts import Using, name_of
@@ -46,7 +47,8 @@ def execute(
     pool: Pool = in_turn,
 ) -> Run:
     """Finish the run in a folder that the caller holds, on `device` if not on the one recorded."""
-    record, began, job = folder.record, time.perf_counter(), Job(folder, data, device, watchers, using, pool)
+    record, began = folder.record, time.perf_counter()
+    job = Job(folder, seen_in(folder, data), device, watchers, using, pool)
     summary = job.model(record) if isinstance(record, DynamicsRecord) else job.policies(folder.record_as(PolicyRecord))
     folder.write("summary.json", {"method": record.method} | summary | {"seconds": time.perf_counter() - began})
     shutil.rmtree(folder.path / SHARES, ignore_errors=True)

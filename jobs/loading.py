@@ -12,6 +12,7 @@ from leadline.data.dataset import Dataset
 from leadline.data.scaling import Scaling
 from leadline.data.schema import Schema
 from leadline.dynamics import kinds
+from leadline.dynamics.latent.encoder import Encoder
 from leadline.dynamics.trained import FILE, Dynamics
 from leadline.engine.population import Member, Population
 from leadline.engine.record import AutoRecord
@@ -123,7 +124,8 @@ def load_policies(run: RunPath, using: Using = ()) -> Loaded:
             raise InputError(f"{about.method} has changed since {Path(run)} was trained: its {name} does not fit.")
         tensor.data = stored
     support = Support(**{name.split(".")[1]: tensor for name, tensor in weights.items() if name.startswith("support.")})
-    return Loaded(Policies(actor, about.schema, about.scaling, support), about, saved)
+    encoder = Encoder.load(Path(run)) if about.schema.cameras else None
+    return Loaded(Policies(actor, about.schema, about.scaling, support, encoder), about, saved)
 
 
 def load_policy(run: RunPath, member: int | None = None, using: Using = ()) -> Policy:

@@ -72,7 +72,7 @@ class PolicySaver(Monitor):
         self.actor.run_on(setup.runtime)
 
     def snapshot(self) -> Policies:
-        return Policies(self.actor, self.setup.schema, self.setup.scaling, self.support)
+        return Policies(self.actor, self.setup.schema, self.setup.scaling, self.support, self.setup.data.encoder)
 
     def save(self) -> None:
         setup, record = self.setup, self.record

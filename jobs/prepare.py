@@ -12,7 +12,10 @@ from leadline.data.reading import Reading
 from leadline.data.recorded import DataRecord
 from leadline.data.schema import Schema
 from leadline.dynamics.fitting import check_learnable
+from leadline.dynamics.gaussian.ensemble import Ensemble
 from leadline.dynamics.kinds import default_kind
+from leadline.dynamics.latent.pretrained import Pretrained
+from leadline.dynamics.plant.plant import Plant
 from leadline.dynamics.trained import Dynamics
 from leadline.engine import memory
 from leadline.engine.config import Config
@@ -48,6 +51,12 @@ def checked_data(source: Source, reading: dict[str, Any]) -> Dataset:
     return data
 
 
+def check_encoder(data: Dataset) -> None:
+    """Fetch any pretrained network that the run will need, so that a wrong name leaves no run behind."""
+    if data.schema.cameras and data.schema.cameras.encoder and data.encoder is None:
+        Pretrained.named(data.schema.cameras.encoder)
+
+
 def dynamics_record(
     kind: type[Dynamics],
     config: Config,
@@ -58,6 +67,10 @@ def dynamics_record(
     compile: Compile = "auto",
 ) -> DynamicsRecord:
     check_learnable(data)
+    check_encoder(data)
+    if data.schema.cameras and issubclass(kind, Plant):
+        raise InputError("The plant model takes no cameras. Leave out --images, or use mopo and its latent model.")
+    kind = default_kind(data) if data.schema.cameras and kind is Ensemble else kind
     config, updates = kind.plan(config, data)
     runtime = choose_runtime(device, precision, compile, updates)
     kind.check(config, data, runtime)
@@ -94,6 +107,7 @@ def policy_record(
     """The record of a run that has passed every check, with no model yet."""
     method, members = population.config, population.members
     check_learner(method, data.schema)
+    check_encoder(data)
     schema = data.schema if env is None else schema_in(env, data)
     model_based = any(each.model_based for each in population.configs)
     if not len(method.config.rows(data)):

@@ -7,9 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from leadline.console import say
 from leadline.data import columns
 from leadline.data.relabel import Reward, reward_formula
 from leadline.data.schema import Array
+from leadline.dynamics.latent.sight import Row
 from leadline.dynamics.pessimism import RewardRange
 from leadline.dynamics.trained import Dynamics
 from leadline.engine.options import Compile
@@ -68,6 +70,20 @@ class PlanningPolicy(Policy):
         changed.actor.reward = on_steps
         changed.actor.pessimism = self.method.step_map(self.dynamics, rewards).to(self.actor.runtime.device)
         return changed
+
+    def with_goal(self, frames: Row) -> Self:
+        """The same planner, making for what this frame shows. With several cameras, give a frame for each by name."""
+        *goal, strangeness = self.sight().latents(frames).T
+        if np.ndim(strangeness):
+            raise InputError("A goal is one frame for each camera, not several.")
+        if strangeness:
+            say("Warning: The goal looks unlike any logged frame, so the planner may take it for something else.")
+        first = self.schema.camera_columns.start
+
+        def nearness(observations: Array, actions: Array, following: Array, rewards: Array) -> Array:
+            return np.asarray(-np.linalg.norm(following[:, first : first + len(goal)] - goal, axis=1))
+
+        return self.with_reward(nearness)
 
     def _copy(self) -> Self:
         other = copy.copy(self)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -13,6 +13,8 @@ from leadline.data.inputs import checked_actions, checked_rows, shaped_rows
 from leadline.data.scaling import Scaling
 from leadline.data.schema import Array, Schema
 from leadline.dynamics.formulas import unscaled
+from leadline.dynamics.latent.encoder import Encoder
+from leadline.dynamics.latent.sight import Row, Sight, is_raw
 from leadline.engine.actuators import Actuators
 from leadline.engine.layers import set_products
 from leadline.engine.noise import FreshNoise
@@ -36,10 +38,14 @@ def _bounds(schema: Schema) -> tuple[Array, Array]:
 class Policies:
     """A snapshot of a whole population's policies, on the CPU in float32. One call acts for all of them."""
 
-    def __init__(self, actor: Actor, schema: Schema, scaling: Scaling, support: Support) -> None:
+    def __init__(
+        self, actor: Actor, schema: Schema, scaling: Scaling, support: Support, encoder: Encoder | None = None
+    ) -> None:
         self.actor = copy.deepcopy(actor).cpu().requires_grad_(False)
         set_products(self.actor, torch.float32)
         self.schema, self.scaling, self.support = schema, scaling, support
+        self.encoder = encoder
+        """What turns frames into observations, if the data had cameras."""
         self._choices, (self._low, self._high) = np.array(schema.choices), _bounds(schema)
         self.actuators, self._width = Actuators(schema, unscaled(schema), torch.float64), len(schema.features)
 
@@ -47,7 +53,7 @@ class Policies:
         return max(map(len, self.actor.parameters()))
 
     def __getitem__(self, member: int) -> "Policy":
-        policy = Policy(self.actor, self.schema, self.scaling, self.support)
+        policy = Policy(self.actor, self.schema, self.scaling, self.support, self.encoder)
         for tensor in tensors(policy.actor).values():
             tensor.data = tensor.data[member % len(tensor)][None].clone()
         return policy
@@ -87,6 +93,10 @@ class Policy(Policies):
     def act(self, observations: ArrayLike) -> Array:
         """The action for one observation, as `env.step` takes it, or an action for each row of many."""
         width = self._width
+        if is_raw(observations, self.schema):
+            raise InputError(
+                "This policy tells speeds from the frame before. Use `policy.controller()`, which keeps it."
+            )
         if self.schema.history and np.shape(observations)[-1:] == (len(self.schema.observations),):
             raise InputError(
                 f"This policy also needs the last {self.schema.history} rows. Use `policy.controller()`, which keeps "
@@ -96,8 +106,10 @@ class Policy(Policies):
         actions = self.actions(rows.reshape(1, -1, width))[0]
         return actions if rows.ndim == 2 else actions[0]  # type: ignore[no-any-return]
 
-    def outside_data(self, observations: ArrayLike) -> Array:
+    def outside_data(self, observations: Any) -> Array:
         """Whether each observation lies beyond the logged ones, where the policy's action is a guess."""
+        if is_raw(observations, self.schema):  # Frames have no speeds, so only each column's range can tell.
+            return np.asarray(self.support.beyond_range(torch.tensor(self.sight().next_row(observations))))
         rows = shaped_rows("observations", observations, len(self.schema.features))
         return np.asarray(self.support(torch.tensor(rows)))
 
@@ -122,6 +134,12 @@ class Policy(Policies):
             )
         return np.asarray(densities if rows.ndim == 2 else densities[0])
 
+    def sight(self) -> Sight:
+        """Turns one episode's frames into this policy's observations."""
+        if self.encoder is None:
+            raise InputError("This policy has no encoder, so it takes no frames.")
+        return Sight(self.encoder, self.schema)
+
     def controller(self) -> "Controller":
         return Controller(self)
 
@@ -133,12 +151,15 @@ class Controller:
         self.policy = policy
         self.reset()
 
-    def reset(self, observations: ArrayLike = (), actions: ArrayLike = ()) -> Self:
+    def reset(self, observations: Any = (), actions: ArrayLike = ()) -> Self:
         """Call this between episodes. To take over a running plant, give its recent rows, oldest first."""
         schema = self.policy.schema
         self.history, self.episode = History(schema), self.policy.episode()
         self.previous: Array | None = None
         self.reading: Array | None = None
+        self.sight = self.policy.sight() if self.policy.encoder else None
+        if self.sight is not None and len(observations):
+            observations = [self._observed(row) for row in observations]
         if np.size(observations) or np.size(actions):
             rows = np.atleast_2d(checked_rows("observations", observations, len(schema.observations)))
             for row, action in zip(rows, checked_actions(actions, schema, len(rows)), strict=True):
@@ -146,10 +167,13 @@ class Controller:
                 self.previous = action
         return self
 
-    def act(self, observation: ArrayLike, applied: ArrayLike | None = None) -> Array:
+    def _observed(self, row: Any) -> Any:
+        return self.sight.next_row(row) if self.sight is not None and is_raw(row, self.policy.schema) else row
+
+    def act(self, observation: Row, applied: ArrayLike | None = None) -> Array:
         """The next action. Pass `applied` if the actuators are not where this controller last put them."""
         schema = self.policy.schema
-        self.reading = checked_rows("observation", observation, len(schema.observations))
+        self.reading = checked_rows("observation", self._observed(observation), len(schema.observations))
         previous = self.previous if applied is None else checked_actions(applied, schema, 1)[0]
         features = self.history.features(self.reading, previous)
         actions = self.episode(features.reshape(1, -1, features.shape[-1]))[0]

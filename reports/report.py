@@ -21,6 +21,7 @@ CURVES = {
     "policy/reward": "Scaled reward along the gradient's rollouts",
     "imagined/reward": "Imagined reward per step",
     "loss/cloning": "Cloning error",
+    "encoder/frames": "Share of held-out frames that the latents miss",
     "holdout/error": "The ensemble's held-out error",
 }
 CAPTIONS = {
@@ -30,6 +31,8 @@ CAPTIONS = {
     "wrong, so is the verdict. Other actions go on as logged. The band is the range of the judge's members.",
     "decision/3_thin_places": "Blue is how often the logs were there, and orange is the new policy in the episode "
     "above. Orange on white rests on the model's form, and not on any logged row.",
+    "trust/0_imagined_frames": "Held-out episodes, imagined from their first row with the logged actions. Under each "
+    "step is its uncertainty, where 1 is typical and orange is unknown. The blur is the drawing's, and does no harm.",
     "trust/1_calibration": "Blue dots should lie in the band, and blue curves near the diagonal.",
     "trust/2_uncertainty_against_error": "Each dot is a held-out row. A useful measure rises with the error. AUROC is "
     "how well it tells random actions from logged ones.",

@@ -25,7 +25,7 @@ from leadline.jobs.earlier import Earlier
 from leadline.jobs.independence import new_to
 from leadline.jobs.loading import RunPath
 from leadline.jobs.methods import built_in, suited_to_plant
-from leadline.jobs.prepare import checked_data, split_options
+from leadline.jobs.prepare import check_encoder, checked_data, split_options
 from leadline.jobs.results import Run
 from leadline.parts import name_of
 from leadline.policies.method import Method
@@ -76,6 +76,7 @@ def auto(
     earlier = None if init is None else Earlier.at(init, folder)
     data = earlier.read(data, reading) if earlier else checked_data(data, reading)
     check_learnable(data)
+    check_encoder(data)
     # Moves are measured from the last row, so a user who wants no history at all gets no default limit on them.
     gentle = data.from_table and is_plant(data) and (data.schema.history > 0 or not (data.history_given or earlier))
     travel = (FURTHER if gentle else math.inf) if travel is None else travel

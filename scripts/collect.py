@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from itertools import islice
 from pathlib import Path
 
@@ -13,13 +13,14 @@ from rich.progress import track
 from leadline.console import figure, messages, show
 from leadline.data.columns import MIN_ROWS
 from leadline.data.dataset import Dataset
+from leadline.data.frames import check_room
 from leadline.data.limits import check_size
 from leadline.data.writer import write_d4rl
 from leadline.engine.options import Compile
 from leadline.engine.population import check_seeds
 from leadline.engine.runtime import choose_runtime
 from leadline.errors import InputError
-from leadline.evaluation.simulator import check_fits, make_env
+from leadline.evaluation.simulator import check_fits, make_env, recording_env
 from leadline.jobs.collection import Row, as_dataset, at_random, following, play
 from leadline.jobs.loading import RunPath, load_policy
 from leadline.jobs.online.defaults import sac_from_nothing
@@ -38,6 +39,7 @@ def collect(
     device: str | None = None,
     compile: Compile = "auto",
     using: Using = (),
+    pixels: bool = False,
 ) -> Dataset:
     """Make a dataset by playing in a Gymnasium environment.
 
@@ -52,6 +54,7 @@ def collect(
         device: Where SAC learns.
         compile: Whether SAC's update is compiled.
         using: Parts of your own that the run was trained with.
+        pixels: Record the environment's frames, at 64 by 64, as the observations. The policy still sees states.
     """
     path = Path(out)
     check_seeds(seed)
@@ -66,25 +69,31 @@ def collect(
     steps = rows if replay else steps
 
     rng = np.random.default_rng(seed)
-    with closing(make_env(env)) as simulator:
+    check_room(rows * pixels)
+    loaded = None if policy in ("random", "sac") else load_policy(policy, using=using)
+    if loaded is not None and loaded.schema.cameras:
+        raise InputError("The policy of a run with cameras cannot collect. Name one that was trained on states.")
+    film = recording_env(env) if pixels else None
+    with closing(film or make_env(env)) as simulator:
         width = 2 * spaces.flatdim(simulator.observation_space) + spaces.flatdim(simulator.action_space)
         check_size(rows, width, 4 * width * rows)
         if policy == "sac":
             sac = sac_from_nothing(simulator, steps, seed, choose_runtime(device, "auto", compile, steps))
             played = interact(simulator, sac)
             if not replay:
-                deque(_shown(played, "learning", steps), maxlen=0)
+                with film.paused() if film else nullcontext():
+                    deque(_shown(played, "learning", steps), maxlen=0)
                 played = play(simulator, following(sac.policy, rng), seed + 1)
-        elif policy == "random":
+        elif loaded is None:
             played = play(simulator, at_random(simulator, rng), seed)
         else:
-            loaded = load_policy(policy, using=using)
             check_fits(env, simulator, loaded.schema)
             played = play(simulator, following(loaded, rng), seed)
         with closing(_shown(played, "collecting", rows)) as shown:
             data = as_dataset(simulator, shown, rows)
             next(shown, None)
-    write_d4rl(data, path)
+    states, data = data.observations, film.instead_of_states(data) if film else data
+    write_d4rl(data, path, states if film and film.draw else None)
     show(f"Wrote {path}: {rows:,} rows, {len(data.returns):,} episodes, mean return {figure(data.returns.mean())}.")
     return data
 

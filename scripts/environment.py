@@ -8,6 +8,7 @@ from leadline.errors import InputError, unknown
 from leadline.jobs.loading import RunPath, check_reusable, load_dynamics
 from leadline.jobs.methods import configured
 from leadline.jobs.prepare import split_options
+from leadline.jobs.seeing import encoder_of, seen_by
 from leadline.parts import Using
 from leadline.planners.environment import LearnedEnv, LearnedVectorEnv
 from leadline.planners.mopo import mopo
@@ -49,6 +50,7 @@ def learned_env(
         raise InputError("num_envs and horizon must be at least 1.")
     method, data = configured(method, settings), load_dataset(data, **reading)
     dynamics, horizon = load_dynamics(run, using), horizon or int(data.lengths.max())
+    data = seen_by(data, encoder_of(run))
     width, data = len(data.schema.features), conformed(data, dynamics.schema, limits=False)
     check_reusable(dynamics, data)
     if method.pessimism and callable(measure := method.pessimism.uncertainty):

@@ -14,6 +14,7 @@ from leadline.data import tasks
 from leadline.data.conforming import conformed
 from leadline.data.dataset import Dataset
 from leadline.data.relabel import reward_formula
+from leadline.dynamics.latent.encoder import Encoder
 from leadline.dynamics.trained import Dynamics
 from leadline.engine.record import PolicyRecord
 from leadline.engine.run_folder import RunFolder
@@ -28,6 +29,7 @@ from leadline.jobs.judges import fresh_judge
 from leadline.jobs.loading import Loaded, RunPath, check_reusable, load_dynamics, load_policies, policy_runs
 from leadline.jobs.prepare import checked_data, reading_for
 from leadline.jobs.results import parts_for
+from leadline.jobs.seeing import encoder_of, seen_by
 from leadline.parts import Using
 from leadline.policies.policy import Policy
 from leadline.reports.terminal import show_policies, show_verdicts
@@ -106,6 +108,7 @@ def evaluate(
         findings.append([each for part, group in groups.items() for each in _played(part, group, env, episodes, seed)])
     if data is not None:
         data, named = checked_data(data, options), None if judge is None else load_dynamics(judge, using)
+        data = seen_by(data, _shared_encoder(policies, judge))
         width, own = len(data.schema.features), [each.schema for each in policies if isinstance(each, Policy)]
         for schema in [named.schema] if named else sorted(own, key=lambda each: -each.history):
             data = conformed(data, schema, limits=False)
@@ -128,6 +131,17 @@ def evaluate(
     else:
         show_verdicts(result)
     return result
+
+
+def _shared_encoder(policies: Sequence[object], judge: RunPath | None) -> Encoder | None:
+    """A judge imagines latents, so it can play only policies that read those very ones."""
+    encoders = [each.encoder if isinstance(each, Policy) else None for each in policies]
+    first, *others = encoders + ([] if judge is None else [encoder_of(judge)])
+    if not all(each.same_as(first) if each and first else each is first for each in others):
+        raise InputError(
+            "With cameras, policies and their judge must share one encoder. Judge one run, with no --judge."
+        )
+    return first
 
 
 def _played(run: Path, loaded: Loaded, env: str, episodes: int, seed: int) -> list[dict[str, Any]]:

@@ -15,6 +15,7 @@ from leadline.files import whole_file
 from leadline.jobs.loading import RunPath, load_policy
 from leadline.parts import Using
 from leadline.policies.portable import Portable, PortableController
+from leadline.policies.portable_cameras import PortableCameras
 
 
 def export(run: RunPath, out: str | Path, member: int | None = None, using: Using = ()) -> Path:
@@ -40,10 +41,9 @@ def export(run: RunPath, out: str | Path, member: int | None = None, using: Usin
     features = policy.schema.features
     description = json.dumps({"features": features, **asdict(policy.schema)})
 
-    portable, batch = (
-        (PortableController if policy.schema.history else Portable)(policy).eval(),
-        torch.export.Dim("batch"),
-    )
+    plain = (PortableController if policy.schema.history else Portable)(policy)
+    portable = (plain if policy.encoder is None else PortableCameras(plain, policy.encoder)).eval()
+    batch = torch.export.Dim("batch")
     examples = portable.examples()
     program = torch.export.export(portable, examples, dynamic_shapes=[tuple({0: batch} for _ in examples)])
     for node in program.graph.nodes:
@@ -62,7 +62,7 @@ def export(run: RunPath, out: str | Path, member: int | None = None, using: Usin
     return path
 
 
-def _as_onnx(program: torch.export.ExportedProgram, portable: Portable, description: str) -> bytes:
+def _as_onnx(program: torch.export.ExportedProgram, portable: Portable | PortableCameras, description: str) -> bytes:
     with needs_extra("onnx", "Exporting to ONNX"):
         import onnxscript  # noqa: F401
 

@@ -33,6 +33,8 @@ def inspect(data: Source, json: bool = False, **options: Any) -> Audit:
     )
     show(f"Return: mean {figure(found.mean_return)}, {figure(found.lowest_return)} to {figure(found.highest_return)}")
     show(f"{found.unknown_next:,} rows have no known next observation; {found.duplicate_rows:,} repeat an earlier row")
+    for name, shape in found.cameras.items():
+        show(f"Camera {name}: frames of {' by '.join(map(str, shape))}")
     if found.env:
         show(f"Environment: {found.env}")
     headings = ["min", "max", "mean", "std"]

@@ -12,6 +12,7 @@ from leadline.evaluation.targets import TargetPolicy
 from leadline.jobs.loading import RunPath, dynamics_folder, load_dynamics, load_policy
 from leadline.jobs.prepare import checked_data, reading_for
 from leadline.jobs.results import parts_for
+from leadline.jobs.seeing import seen_by
 from leadline.parts import Using
 from leadline.reports.terminal import show_shadow
 
@@ -36,7 +37,7 @@ def shadow(
     """
     record, using = RunFolder(Path(run)).record, parts_for(run, using)
     policy = load_policy(run, member, using)
-    data = conformed(checked_data(data, reading_for(record, data, options)), policy.schema)
+    data = conformed(seen_by(checked_data(data, reading_for(record, data, options)), policy.encoder), policy.schema)
     found = {"rows": len(data), "model": None} | differences(TargetPolicy(policy, data.schema), data)
     if record.model_based or record.method == "auto":
         dynamics, folder = load_dynamics(run, using), RunFolder(dynamics_folder(run))

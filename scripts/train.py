@@ -27,6 +27,7 @@ from leadline.jobs.loading import RunPath, check_reusable, load_dynamics
 from leadline.jobs.methods import choose_method, configured, refuse_ignored, suited_to_plant
 from leadline.jobs.prepare import checked_data, dynamics_record, kind_for, policy_record, runtime_for, split_options
 from leadline.jobs.results import Run, parts_for
+from leadline.jobs.seeing import encoder_of, seen_by
 from leadline.parts import chosen, distinct, name_of
 from leadline.planners.rollouts import Rollouts
 from leadline.planners.segments import Segments
@@ -113,7 +114,8 @@ def train(
         kind = earlier.kind(kind)
         earlier.check_rows(data)
     elif model_based and dynamics is not None:
-        data = conformed(data, (reused := load_dynamics(dynamics, using)).schema, limits=False)
+        reused = load_dynamics(dynamics, using)
+        data = conformed(seen_by(data, encoder_of(dynamics)), reused.schema, limits=False)
     elif preset == "paper" and model_based:
         kind = kind or Ensemble
     keeps_limits = model_based and isinstance(method.source, Rollouts | Segments | Starts)

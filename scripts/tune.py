@@ -18,6 +18,7 @@ from leadline.jobs.additions import FURTHER, Limits, with_additions
 from leadline.jobs.judges import fresh_judge, fresh_model
 from leadline.jobs.prepare import checked_data
 from leadline.jobs.retuning import retune
+from leadline.jobs.seeing import seen_by
 from leadline.reports.terminal import show_verdicts
 
 
@@ -58,7 +59,7 @@ def tune(
             raise InputError(f"Give {name} as its lowest and highest value, or as a present value other than 0.")
     if not parameters or rounds < 1:
         raise InputError("Name at least one parameter to tune, for at least one round.")
-    given_data = checked_data(data, options)
+    given_data = seen_by(checked_data(data, options), None)
     data, width = with_additions(given_data, True, limit, travel=travel), len(given_data.schema.features)
     episodes = Episodes.of(data, horizon)
 

@@ -65,7 +65,7 @@ def spoiled(key, row, value):
         ({"actions": np.zeros((199, 2))}, "actions has 199 rows but observations has 200"),
         ({key: values[:99] for key, values in walk().items()}, "99 rows, and at least 100"),
         ({"next_observations": np.zeros((200, 4))}, "4 columns but observations has 3"),
-        ({"observations": np.zeros((200, 8, 8))}, "rows by columns"),
+        ({"observations": np.zeros((200, 8, 8))}, "must be uint8"),
         ({"rewards": np.zeros((200, 2))}, "one value per row"),
         ({"rewards": ["x"] * 200}, "array of numbers"),
         ({"actions": np.zeros(200, int)}, "choices or amounts"),

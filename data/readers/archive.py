@@ -7,13 +7,16 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import h5py
 import numpy as np
+from numpy.lib import format as npy
 
 from leadline.data import columns
+from leadline.data.frames import Reel, are_frames, check_frames, check_room, pieces
 from leadline.data.limits import check_size
 from leadline.data.reading import Contents
 from leadline.data.schema import Array
@@ -31,6 +34,7 @@ class Entry:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     read: Callable[[], Array]
+    in_pieces: Callable[[], Iterator[Array]]
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,8 @@ class Archive:
     """Names are in lower case, with groups separated by slashes."""
 
     entries: Mapping[str, Entry]
+    reel: Reel
+    """Where its frames go."""
 
     def __contains__(self, name: str) -> bool:
         return name in self.entries
@@ -50,6 +56,19 @@ class Archive:
         check_size(max((s[0] for s in shapes), default=0), max((math.prod(s[1:]) for s in shapes), default=0), size)
         return {name: entry.read() for name, entry in entries}
 
+    def observed(self, keys: Mapping[str, str]) -> dict[str, Array]:
+        """Observations by key, from the arrays with these names. Frames go on the reel, and give their numbers."""
+        entries = {key: self._entry(name) for key, name in keys.items()}
+        cameras = {key: entry for key, entry in entries.items() if are_frames(entry.shape)}
+        for key, entry in cameras.items():
+            check_frames(keys[key], entry.shape[1:], entry.dtype)
+        check_room(sum(entry.shape[0] for entry in cameras.values()))
+        arrays = self.read(name for key, name in keys.items() if key not in cameras)
+        return {
+            key: self.reel.add(key, cameras[key].in_pieces()) if key in cameras else arrays[name]
+            for key, name in keys.items()
+        }
+
     def read_as(self, required: Mapping[str, str], optional: Mapping[str, str]) -> Contents:
         """Both map the file's names to ours."""
         names = {**required, **{name: ours for name, ours in optional.items() if name in self}}
@@ -60,12 +79,12 @@ class Archive:
             found = ", ".join(list(self.entries)[:20]) or "nothing"
             raise InputError(f"The key {name!r} is missing. The file has: {found}.")
         if self.entries[name].dtype.hasobject:
-            raise InputError(f"{name} is not an array of numbers. {PICKLE_ADVICE}")
+            raise InputError(f"{name} is not an array of numbers, or its rows differ in size. {PICKLE_ADVICE}")
         return self.entries[name]
 
 
 @contextmanager
-def open_archive(path: Path) -> Iterator[Archive]:
+def open_archive(path: Path, reel: Reel) -> Iterator[Archive]:
     """A failure to open or read the file within the block becomes a message."""
     try:
         with h5py.File(path) if h5py.is_hdf5(path) else zipfile.ZipFile(path) as file:
@@ -73,7 +92,7 @@ def open_archive(path: Path) -> Iterator[Archive]:
             lowered = {name.lower(): entry for name, entry in entries.items()}
             if len(lowered) < len(entries):
                 raise InputError("Two of its keys differ only in letter case. Remove one.")
-            yield Archive(lowered)
+            yield Archive(lowered, reel)
     except InputError:
         raise
     except (OSError, EOFError, KeyError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
@@ -87,11 +106,21 @@ def _hdf5_entries(file: h5py.File) -> Iterator[tuple[str, Entry]]:
         if isinstance(item := file[name], h5py.Dataset):
             if item.external or item.is_virtual:
                 raise InputError(f"{name} is stored in another file. Save the dataset as one file.")
-            yield name, Entry(item.shape or (), item.dtype, lambda name=name: np.asarray(file[name][()]))  # type: ignore[misc]
+            whole, parts = partial(_hdf5_whole, file, name), partial(_hdf5_pieces, file, name)
+            yield name, Entry(item.shape or (), item.dtype, whole, parts)
+
+
+def _hdf5_whole(file: h5py.File, name: str) -> Array:
+    return np.asarray(file[name][()])
+
+
+def _hdf5_pieces(file: h5py.File, name: str) -> Iterator[Array]:
+    array = file[name]
+    return (array[piece] for piece in pieces(array.shape))
 
 
 def _zip_entries(file: zipfile.ZipFile) -> Iterator[tuple[str, Entry]]:
-    npy, has_arrays = np.lib.format, any(name.endswith(".npy") for name in file.namelist())
+    has_arrays = any(name.endswith(".npy") for name in file.namelist())
     for name in file.namelist():
         if name.endswith(".pkl"):
             raise InputError(PICKLE_ADVICE)
@@ -99,9 +128,27 @@ def _zip_entries(file: zipfile.ZipFile) -> Iterator[tuple[str, Entry]]:
             raise InputError(f"It is a zip archive of tables. Unzip it, and give {name} or the folder.")
         if name.endswith(".npy"):
             with file.open(name) as member:
-                header = npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0
-                shape, _, dtype = header(member)
-            yield name[:-4], Entry(shape, dtype, lambda name=name: npy.read_array(file.open(name)))  # type: ignore[misc]
+                shape, _, dtype = _npy_header(member)
+            yield name[:-4], Entry(shape, dtype, partial(_npy_whole, file, name), partial(_npy_pieces, file, name))
+
+
+def _npy_header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    return (npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0)(member)
+
+
+def _npy_whole(file: zipfile.ZipFile, name: str) -> Array:
+    return npy.read_array(file.open(name))
+
+
+def _npy_pieces(file: zipfile.ZipFile, name: str) -> Iterator[Array]:
+    with file.open(name) as member:
+        shape, by_columns, dtype = _npy_header(member)
+        if by_columns:
+            raise InputError(f"{name} is in Fortran order, so has no whole frames. Save it with ascontiguousarray.")
+        for piece in pieces(shape):
+            rows = piece.stop - piece.start
+            values = member.read(rows * math.prod(shape[1:]) * dtype.itemsize)
+            yield np.frombuffer(values, dtype).reshape(rows, *shape[1:])
 
 
 def side_by_side(parts: Mapping[str, Array]) -> tuple[Array, list[str]]:

@@ -4,8 +4,11 @@ import numpy as np
 
 from leadline.data import columns
 from leadline.data.episodes import starts_of
+from leadline.data.frames import are_frames
 from leadline.data.readers.archive import Archive, join_episodes, side_by_side
 from leadline.data.reading import Contents
+
+_EPISODE = ("actions_{}", "rewards_{}", "terminated_{}")
 
 
 def read_version_1(archive: Archive, repair: bool) -> Contents:
@@ -42,16 +45,18 @@ def read_version_2(archive: Archive) -> Contents:
     count = int(archive.read(["num_episodes"])["num_episodes"])
     parts = [name.removeprefix("observations_0") for name in archive.entries if name.startswith("observations_0_")]
     parts = sorted(parts, key=lambda suffix: int(suffix[1:])) or [""]
-    arrays = archive.read(
-        name
-        for i in range(count)
-        for name in (*(f"observations_{i}{part}" for part in parts), f"actions_{i}", f"rewards_{i}", f"terminated_{i}")
-    )
+    cameras = [part for part in parts if count and are_frames(archive.entries[f"observations_0{part}"].shape)]
+    leaves = [*(f"observations_{{}}{part}" for part in parts if part not in cameras), *_EPISODE]
+    arrays = archive.read(leaf.format(i) for i in range(count) for leaf in leaves)
     episodes = []
     for i in range(count):
-        observations, _ = side_by_side({part: arrays[f"observations_{i}{part}"] for part in parts})
+        seen = {f"observations{part}": arrays[f"observations_{i}{part}"] for part in parts if part not in cameras}
+        seen |= archive.observed({f"observations{part}": f"observations_{i}{part}" for part in cameras})
+        observations, names = side_by_side(seen)
         episode = {"observations": observations, "actions": arrays[f"actions_{i}"], "rewards": arrays[f"rewards_{i}"]}
         episodes.append((episode, bool(arrays[f"terminated_{i}"])))
     contents = join_episodes(episodes)
+    if cameras:
+        contents["observation_names"] = names
     actions = contents["actions"]
     return contents | {"action_type": "discrete" if actions.dtype.kind in "iu" and actions[0].size == 1 else None}

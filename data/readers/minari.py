@@ -1,18 +1,20 @@
 """Minari datasets, by folder or by id."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from leadline.data.footage import OBSERVATIONS, chosen_keys
+from leadline.data.frames import Reel
 from leadline.data.limits import check_size
 from leadline.data.readers.archive import join_episodes, side_by_side
-from leadline.data.reading import Contents
+from leadline.data.reading import Contents, Reading
 from leadline.data.schema import Array
-from leadline.errors import InputError, unknown
+from leadline.errors import InputError
 from leadline.extras import needs_extra
 
 with needs_extra("minari", "Reading a Minari dataset"):
@@ -31,8 +33,8 @@ def locate(dataset_id: str) -> Path:
     return folder
 
 
-def read(folder: Path, wanted: Sequence[str]) -> Contents:
-    """`folder` holds metadata.json. `wanted` are the keys to keep of a Dict observation; by default, all."""
+def read(folder: Path, reading: Reading, reel: Reel) -> Contents:
+    """`folder` holds metadata.json. `reading` may name the keys to keep of a Dict observation; by default, all."""
     try:
         metadata = json.loads((folder / "metadata.json").read_bytes())
         if not {"observation_space", "action_space"} <= metadata.keys():
@@ -40,7 +42,7 @@ def read(folder: Path, wanted: Sequence[str]) -> Contents:
                 "Its metadata has no spaces, so Minari would import and run the code that it names. If you trust it, "
                 "save it again with a current Minari."
             )
-        contents = _contents(minari.MinariDataset(folder), wanted)
+        contents = _contents(minari.MinariDataset(folder), reading, reel)
         if spec := metadata.get("eval_env_spec") or metadata.get("env_spec"):
             made = json.loads(spec)
             contents |= {"env": made["id"], "env_steps": made.get("max_episode_steps")}
@@ -54,22 +56,23 @@ def read(folder: Path, wanted: Sequence[str]) -> Contents:
     return contents
 
 
-def _contents(dataset: minari.MinariDataset, wanted: Sequence[str]) -> Contents:
+def _contents(dataset: minari.MinariDataset, reading: Reading, reel: Reel) -> Contents:
     space, action_space = dataset.observation_space, dataset.action_space
     if not isinstance(action_space, spaces.Box | spaces.Discrete):
         raise InputError(f"Its actions are a {type(action_space).__name__}. Only Box and Discrete are supported.")
-    if wanted:
+    if reading.observations or reading.images:
         available = space.spaces if isinstance(space, spaces.Dict) else {}
-        if missing := [key for key in wanted if key not in available]:
-            raise unknown("observation key", missing[0], available)
-        space = spaces.Dict([(key, available[key]) for key in wanted])
-    width = 2 * spaces.flatdim(space) + spaces.flatdim(action_space)
+        shapes = {key: (0, *(part.shape or ())) if _is_camera(part) else (0,) for key, part in available.items()}
+        space = spaces.Dict(
+            [(key, available[key]) for key in chosen_keys(shapes, reading.observations, reading.images)]
+        )
+    width = 2 * _width(space) + spaces.flatdim(action_space)
     check_size(dataset.total_steps, width, 8 * width * dataset.total_steps)
 
     episodes = []
     names: list[str] = []
     for episode in dataset.iterate_episodes():
-        observations, names = side_by_side(dict(_leaves("", space, episode.observations)))
+        observations, names = side_by_side(dict(_leaves("", space, episode.observations, reel)))
         known = np.ones(len(episode.actions), bool)
         if len(observations) == len(known) > 0:  # Its final observation was not saved.
             observations, known[-1] = np.r_[observations, observations[-1:]], False
@@ -85,16 +88,30 @@ def _contents(dataset: minari.MinariDataset, wanted: Sequence[str]) -> Contents:
     return contents | {"action_type": "continuous", "action_bounds": (low, high) if holds else None}
 
 
-def _leaves(name: str, space: spaces.Space[Any], values: Any) -> Iterator[tuple[str, Array]]:
+def _is_camera(space: spaces.Space[Any]) -> bool:
+    """A small matrix, or one of other numbers than bytes, is only a vector that was folded."""
+    is_grey = space.dtype == np.uint8 and len(space.shape or ()) == 2 and min(space.shape or ()) >= 32
+    return isinstance(space, spaces.Box) and (len(space.shape) > 2 or is_grey)
+
+
+def _width(space: spaces.Space[Any]) -> int:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return sum(map(_width, space.values() if isinstance(space, spaces.Dict) else space))
+    return 1 if _is_camera(space) else spaces.flatdim(space)
+
+
+def _leaves(name: str, space: spaces.Space[Any], values: Any, reel: Reel) -> Iterator[tuple[str, Array]]:
     """In the order and encoding of Gymnasium's FlattenObservation."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, part in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
-            yield from _leaves(f"{name}_{key}" if name else str(key), part, values[key])
+            yield from _leaves(f"{name}_{key}" if name else str(key), part, values[key], reel)
+    elif _is_camera(space):
+        yield name or OBSERVATIONS, reel.add_array(name or OBSERVATIONS, np.asarray(values))
     elif isinstance(space, spaces.Discrete):
         yield name or "observation", np.eye(space.n, dtype=np.float32)[np.ravel(values) - space.start]
     elif isinstance(space, spaces.Box | spaces.MultiBinary) and len(space.shape) < 3:
         yield name or "observation", np.asarray(values)
     else:
         raise InputError(
-            f"The observation {name or 'space'} is {space}. Keep only vectors, with --observations KEY ..."
+            f"The observation {name or 'space'} is {space}. Keep only vectors and frames, with --observations KEY ..."
         )

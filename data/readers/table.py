@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from leadline.data.columns import MAX_MAGNITUDE
+from leadline.data.frames import Reel
 from leadline.data.reading import Contents, Reading
 from leadline.data.schema import Array, Schema
 from leadline.data.steps import Steps
@@ -28,15 +29,27 @@ with needs_extra("tables", "Reading a table"):
     from leadline.data.tables.sources import open_tables
 
 
-def read_files(paths: Sequence[Path], kinds: Sequence[str], reading: Reading) -> Contents:
+def read_files(paths: Sequence[Path], kinds: Sequence[str], reading: Reading, reel: Reel) -> Contents:
     with _explained(reading):
-        return _contents(open_tables(paths, kinds, reading), reading)
+        if not reading.images:
+            return _contents(open_tables(paths, kinds, reading), reading)
+        from leadline.data.readers.videos import PLACES, Videos
+
+        reading.refuse(["every", "next_observations"], "a dataset with videos")
+        if len(paths) > 1:
+            raise InputError("--images takes one LeRobot dataset's folder at a time.")
+        videos = Videos(paths[0], reading.images)
+        contents = _contents(open_tables(paths, kinds, reading), reading, PLACES)
+        episodes, times = contents.pop("also")
+        frames = videos.film(episodes, times, reel)
+        contents["observations"] = np.hstack([contents["observations"], *frames.values()])
+        return contents | {"observation_names": [*contents["observation_names"], *frames]}
 
 
 def read_frames(frames: Sequence[Any], reading: Reading) -> Contents:
     from leadline.data.tables.typed import TypedTable
 
-    reading.refuse(["encoding", "sheet"], "a data frame")
+    reading.refuse(["encoding", "sheet", "images"], "a data frame")
     with _explained(reading):
         return _contents({f"frame {i}": TypedTable.of_frame(frame) for i, frame in enumerate(frames)}, reading)
 
@@ -54,10 +67,12 @@ def _explained(reading: Reading) -> Iterator[None]:
         raise InputError(f"It cannot be read as a table: {' '.join(str(error).splitlines()[:3])}") from error
 
 
-def _contents(sources: Mapping[str, Table], reading: Reading) -> Contents:
+def _contents(sources: Mapping[str, Table], reading: Reading, also: Sequence[str] = ()) -> Contents:
+    """The columns in `also` are given too, for the rows that are kept."""
     reading = with_lists(next(iter(sources.values())), reading)
     tables = Tables(sources, reading)
     roles = Roles(tables.columns, reading)
+    roles.numbers += [name for name in map(tables.own, also) if name not in roles.numbers]
     log, breaks, terminals = _in_order(tables, roles, reading)
     steps = _steps(log, breaks, terminals, roles, reading)
 
@@ -72,6 +87,7 @@ def _contents(sources: Mapping[str, Table], reading: Reading) -> Contents:
     contents |= {"context": steps.schema.context, "cite": lambda rows: [cite(int(row)) for row in places[rows]]}
     contents |= {"left_out": steps.left_out, "notes": steps.notes, "teleports": steps.teleports, "from_table": True}
     contents["formulas"] = {key: text for key in ("reward", "terminal") if (text := getattr(reading, key))}
+    contents |= {"also": [log.numbers[tables.own(name)] for name in also]} if also else {}
     return contents | _about_times(log, steps, reading)
 
 

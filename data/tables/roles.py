@@ -22,6 +22,8 @@ def with_lists(table: Table, reading: Reading) -> Reading:
     """Fill in LeRobot's usual columns, and let a list's name stand for all of its parts."""
     if table.lists and {"observation.state", "action", "episode_index"} <= {*table.lists, *table.columns}:
         usual: dict[str, Any] = LEROBOT | ({"reward": "next.reward"} if "next.reward" in table.columns else {})
+        if reading.images:  # A goal image can stand in for a reward.
+            usual.setdefault("reward", "0")
         reading = Reading(**usual | reading.given())
     lists = {plain(name): parts for name, parts in table.lists.items()}
     expanded: dict[str, Any] = {

@@ -19,13 +19,15 @@ BEYOND_DEAD_TIME, MOST_FEATURES, MOST_VALUES = 6, 320, 100_000_000
 def is_plant(data: Dataset) -> bool:
     schema = data.schema
     outputs = len(schema.observations) - len(schema.context)
-    return outputs > 0 and (bool(schema.context) or (data.from_table and outputs <= MOST_OUTPUTS))
+    return (
+        outputs > 0 and not schema.cameras and (bool(schema.context) or (data.from_table and outputs <= MOST_OUTPUTS))
+    )
 
 
 def found_context(data: Dataset) -> list[str]:
     """The columns not yet named as context that hold still, and jump whatever the action and the other columns."""
     names, rows = data.schema.observations, np.flatnonzero(~data.ends[:MOST_ROWS])
-    if not len(rows):
+    if not len(rows) or data.schema.cameras:
         return []
     seen = data.observations[: rows[-1] + 2, : len(names)]
     steps, before = seen[rows + 1] - seen[rows], np.hstack([seen[rows], data.schema.encode(data.actions[rows])])

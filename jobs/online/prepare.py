@@ -52,6 +52,8 @@ class Footing:
         Earlier.at(run, out, using)
         path, member = member_of(run, member)
         earlier, record = Earlier.at(path, out, using), RunFolder(path).record_as(PolicyRecord)
+        if record.schema.cameras:
+            raise InputError("A run with cameras cannot go on online. Log more frames, and use `train --init`.")
         if record.data.rows and record.data.source is None and data is None:
             raise InputError("That run's dataset was in memory. Pass it again, as `data`.")
         logs, experience = recorded_data(record.data, data) if record.data.rows else None, {}
