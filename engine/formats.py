@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-FORMAT, OLDEST_FORMAT = 3, 1
+FORMAT, OLDEST_FORMAT = 4, 1
 
 _RENAMED_IN_3 = {
     "actor.mdp.": "actor.model.",
@@ -24,8 +24,11 @@ def upgraded(content: dict[str, Any], version: int) -> dict[str, Any]:
         content["settings"] = former | settings
     if version < 3 and is_model:
         content["model"] = "gaussian"
-    if version < 3 and isinstance(content.get("ensemble"), dict):
-        content["ensemble"] = upgraded(content["ensemble"] | {"data": content.get("data")}, version)
+    if version < 4 and is_model and "beta" in content.get("settings", ()):
+        content["settings"] = {"matrix_rate": 0} | content["settings"]
+    if isinstance(content.get("ensemble"), dict):
+        data = {"data": content.get("data")} if version < 3 else {}
+        content["ensemble"] = upgraded(content["ensemble"] | data, version)
     return content
 
 

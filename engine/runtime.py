@@ -36,6 +36,8 @@ class Runtime:
     """Run each stacked MLP, and the optimiser, in Leadline's own kernels."""
     graphs: bool = True
     """On a GPU, capture each block of steps as a CUDA graph."""
+    thrifty: bool = False
+    """Nobody asked for compiling, so a part of the job that would not repay it runs eagerly."""
 
     @property
     def products(self) -> torch.dtype:
@@ -56,6 +58,10 @@ class Runtime:
         if self.compiled:
             return replace(self, compiled=self.triton, triton=False)
         return replace(self, graphs=False) if self.cuda and self.graphs else None
+
+    def for_part(self, size: int, worth_compiling: int) -> "Runtime":
+        """For a part of the job that repays compiling on a CPU from some size on."""
+        return replace(self, compiled=False) if self.thrifty and not self.cuda and size < worth_compiling else self
 
     def free_memory(self) -> int:
         if not self.cuda:
@@ -80,7 +86,7 @@ class Runtime:
             device = "cpu"
         if device is None or device == self.device:
             compile: Compile = "off" if not self.compiled else "triton" if self.triton else "on"
-            return _settle(self.device, self.precision, compile)
+            return replace(_settle(self.device, self.precision, compile), thrifty=self.thrifty)
         return _settle(choose_device(device), "auto", "on" if self.compiled else "off")
 
     def __str__(self) -> str:
@@ -95,7 +101,7 @@ def choose_runtime(device: str | None, precision: Precision, compile: Compile, u
         if value not in get_args(options):
             raise unknown(f"{name} option", str(value), get_args(options))
     if compile == "auto":
-        compile = "on" if updates >= WORTH_COMPILING else "off"
+        return replace(_settle(device, precision, "on" if updates >= WORTH_COMPILING else "off"), thrifty=True)
     return _settle(device, precision, compile)
 
 

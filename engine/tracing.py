@@ -55,13 +55,20 @@ def compile_graph(graph: fx.GraphModule, runtime: Runtime, threads: int) -> Func
     """Inductor keeps the result on disk, keyed by the graph and its shapes, so that a second start is quick."""
     import torch._inductor
 
-    # The C++ wrapper runs a whole step without the interpreter lock, so that members can run on separate threads.
-    on_cpu = {"cpp_wrapper": True, "cpp.threads": threads, "cpp.enable_floating_point_contract_flag": "fast"}
-    options: dict[str, Any] = _on_gpu(runtime) if runtime.cuda else on_cpu
+    options = _on_gpu(runtime) if runtime.cuda else _on_cpu(threads)
     examples = [node.meta["val"] for node in graph.graph.find_nodes(op="placeholder")]
     with torch.no_grad():
         compiled: Function = torch._inductor.compile(graph, examples, options)
     return compiled
+
+
+def _on_cpu(threads: int) -> dict[str, Any]:
+    """The C++ wrapper runs a whole step without the interpreter lock, so that members can run on separate threads.
+
+    Trial builds for each instruction set would take seconds, and the proof catches whatever they would.
+    """
+    floats = {"cpp.enable_floating_point_contract_flag": "fast", "cpp.vec_isa_ok": True}
+    return {"cpp_wrapper": True, "cpp.threads": threads} | floats
 
 
 def _on_gpu(runtime: Runtime) -> dict[str, Any]:

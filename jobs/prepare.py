@@ -31,6 +31,9 @@ from leadline.parts import name_of
 from leadline.policies.base import PolicyLearner
 from leadline.policies.method import Method
 
+# A model's members run eagerly as one large product, so compiling saves less of each update than a policy's.
+MODEL_WORTH_COMPILING = 20_000
+
 
 def split_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Those that say how to read the data, and the settings."""
@@ -72,7 +75,7 @@ def dynamics_record(
         raise InputError("The plant model takes no cameras. Leave out --images, or use mopo and its latent model.")
     kind = default_kind(data) if data.schema.cameras and kind is Ensemble else kind
     config, updates = kind.plan(config, data)
-    runtime = choose_runtime(device, precision, compile, updates)
+    runtime = choose_runtime(device, precision, compile, updates).for_part(updates, MODEL_WORTH_COMPILING)
     kind.check(config, data, runtime)
     return DynamicsRecord(
         model=name_of(kind), settings=config.values(), seed=int(seed), runtime=runtime, data=DataRecord.of(data)

@@ -28,6 +28,8 @@ from leadline.policies.networks import Actor
 
 CPU_LANES, GPU_LANES = 1_000, 10_000
 PROBE_ROWS = 512
+# Imagined rows, summed over members.
+WORTH_COMPILING = 3_000_000
 # How fast a constraint's weight adapts, for each step of the lanes.
 ADAPTATION = 0.02
 # What MOPO's code changes from the published SAC, and its schedule of rollouts. Later methods took them over.
@@ -77,7 +79,9 @@ class Rollouts(Rows):
         return self.lanes or min(GPU_LANES if runtime.cuda else CPU_LANES, math.ceil(self.rollout_rows / 5))
 
     def build(self, setup: Setup, learner: PolicyLearner[Any]) -> "MixedRows":
-        return MixedRows(self, Imagination(setup, learner, self.lanes_on(setup.runtime)), setup.population)
+        rows = len(setup.population.members) * learner.config.steps * self.rollout_rows // self.rollout_every
+        runtime = setup.runtime.for_part(rows, WORTH_COMPILING)
+        return MixedRows(self, Imagination(setup, learner, self.lanes_on(runtime), runtime), setup.population)
 
 
 class Lanes(nn.Module):
@@ -122,14 +126,14 @@ class Lanes(nn.Module):
 class Imagination:
     """Rolls the current policy out in the pessimistic model, `width` lanes at a time, and reports on what it sees."""
 
-    def __init__(self, setup: Setup, learner: PolicyLearner[Any], width: int) -> None:
+    def __init__(self, setup: Setup, learner: PolicyLearner[Any], width: int, runtime: Runtime) -> None:
         self.logged, self.seeds, self.space = setup.logged, setup.population.seeds, learner.space
         self.width, self.device = width, self.logged.choices.device
         self.reward_unit = float(setup.scaling.rewards.scale[0])
         settings = setup.population.build(Settings)
         self.lanes = Lanes(learner.policy, setup, settings, width).to(self.device)
         example = torch.zeros(len(self.seeds), width, self.space.observations + 2, device=self.device)
-        self.scan = Scan(self.lanes, example, setup.runtime)
+        self.scan = Scan(self.lanes, example, runtime)
         self.latest = torch.zeros(len(self.seeds), 5, device=self.device)
 
     def state(self) -> dict[str, Tensor]:

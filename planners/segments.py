@@ -68,7 +68,9 @@ class SegmentRows:
         population: Population[Any] = setup.population
         self.real = [int(each.source.real_share * segments) * length for each in population.configs]
         # A lane for each segment of each update in a block.
-        self.imagination = None if setup.dynamics is None else Imagination(setup, learner, BLOCK * segments)
+        self.imagination = (
+            None if setup.dynamics is None else Imagination(setup, learner, BLOCK * segments, setup.runtime)
+        )
 
     def state(self) -> dict[str, Tensor]:
         return {} if self.imagination is None else self.imagination.state()

@@ -16,7 +16,7 @@ from leadline.dynamics.figures import diagnose
 from leadline.dynamics.fitting import Fitting
 from leadline.dynamics.formulas import computable
 from leadline.dynamics.gaussian.continuing import continued_config
-from leadline.dynamics.gaussian.likelihood import EnsembleConfig, GaussianMember
+from leadline.dynamics.gaussian.likelihood import EnsembleConfig, GaussianMember, OwnBodyConfig
 from leadline.dynamics.gaussian.network import Body, GaussianNetwork, check_body
 from leadline.dynamics.gaussian.training import EnsembleJob, default_steps
 from leadline.dynamics.model import Binding, Convert, Model
@@ -45,15 +45,15 @@ class Ensemble(Dynamics):
     @classmethod
     def of(cls, body: type[nn.Module]) -> type[Self]:
         """The kind of model whose members are modules of the user's own."""
-        return type(name_of(body), (cls,), {"body": body})
+        return type(name_of(body), (cls,), {"body": body, "Config": OwnBodyConfig})
 
     @classmethod
     def ignores(cls) -> tuple[str, ...]:
-        return ("width", "depth") if cls.body else ()
+        return ("width", "depth", "matrix_rate") if cls.body else ()
 
     @classmethod
     def plan(cls, config: EnsembleConfig, data: Dataset) -> tuple[EnsembleConfig, int]:
-        steps = config.steps or default_steps(len(data), config.batch_size)
+        steps = config.steps or default_steps(len(data), config)
         return config.changed({"steps": steps}), steps * config.members
 
     @classmethod
@@ -80,7 +80,7 @@ class Ensemble(Dynamics):
             width=config.width,
             depth=config.depth,
             gaps=None if data.schema.discrete else gaps_in(action_scale.apply(data.actions)),
-            checks=[_trained_in_full(fitted.summary["allowed_steps"], config.steps)],
+            checks=[_trained_in_full(fitted.summary["allowed_steps"], config)],
             formulas=computable(data),
             worst_reward=float(data.rewards.min()),
         )
@@ -93,9 +93,10 @@ class Ensemble(Dynamics):
         return EnsembleModel(self, binding)
 
 
-def _trained_in_full(allowed: int, planned: int) -> Check:
+def _trained_in_full(allowed: int, config: EnsembleConfig) -> Check:
     """Members that have barely left their first weights agree with each other, and are all wrong."""
-    passed = allowed >= LEAST_STEPS and allowed >= min(planned / 2, ENOUGH_STEPS)
+    planned = config.steps or allowed
+    passed = allowed >= LEAST_STEPS and allowed >= min(planned / 2, ENOUGH_STEPS / config.stride)
     advice = "" if passed else " That is too few: give it more --minutes or --steps."
     return Check("it was trained for long enough", passed, f"It got {allowed:,} of {planned:,} updates.{advice}")
 

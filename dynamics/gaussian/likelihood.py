@@ -24,14 +24,14 @@ from leadline.engine.spaces import Space
 from leadline.engine.transitions import Transitions
 from leadline.errors import InputError
 
-SHORTEST_MEMORY = 500  # In updates.
+SHORTEST_MEMORY = 500  # In Adam's updates.
 
 
 @dataclass(frozen=True)
 class EnsembleConfig(Config):
     steps: Size | None = None
-    """The most updates per member. By default 20 passes over the data, but between 6,000 and 15,000."""
-    members: Annotated[int, Range(2)] = 7
+    """The most updates per member. By default from 1,000 to 2,500 as the data grows, or six times that with Adam alone."""
+    members: Annotated[int, Range(2)] = 5
     """Networks in the ensemble."""
     elites: Annotated[int, Range(2)] = 5
     """How many of them, those with the lowest held-out error, drive rollouts."""
@@ -39,16 +39,18 @@ class EnsembleConfig(Config):
     """Units in each hidden layer."""
     depth: Depth = 4
     """Hidden layers."""
-    batch_size: Size = 256
+    batch_size: Size = 512
     """Rows per member and update."""
     rate: Weight = 1e-2
-    """The learning rate."""
+    """Adam's learning rate."""
+    matrix_rate: Weight = 0.2
+    """The size of the orthogonal steps (Muon) that hidden layers take instead. 0: Adam moves them too."""
     anneal: Fraction = 1.0
     """The last part of the run, over which the learning rate falls to zero."""
     weight_decay: Weight = 0.0
     """The L2 penalty on the last layer's weights; earlier layers have a quarter to three quarters of it."""
     memory: Weight = 24.0
-    """Passes over the data in which unused weights fade to a third, so small logs get smoother fits. 0: never."""
+    """Adam's passes over the data in which unused weights fade to a third, which smooths small logs. 0: never."""
     beta: Fraction = 0.5
     """Each outcome's loss is weighted by its variance to this power, or the hardest rows would be given up on."""
     standardise: bool = True
@@ -69,13 +71,28 @@ class EnsembleConfig(Config):
     PAPER: ClassVar[Mapping[str, Any]] = {
         "steps": 2_000_000, "rate": 1e-3, "anneal": 0, "weight_decay": 1e-4, "standardise": False, "bootstrap": True,
         "check_each_pass": True, "check_squared": True, "patience": 5, "least_gain": 0.01, "memory": 0, "beta": 0,
-        "width": 200,
+        "width": 200, "members": 7, "batch_size": 256, "matrix_rate": 0,
     }  # fmt: skip
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.elites > self.members:
             raise InputError(f"There cannot be {self.elites} elites among {self.members} members. Lower --elites.")
+
+    @property
+    def stride(self) -> int:
+        """How many of Adam's updates one update is worth."""
+        return 6 if self.matrix_rate else 1
+
+
+@dataclass(frozen=True)
+class OwnBodyConfig(EnsembleConfig):
+    """Which layers of a user's module are hidden ones is not known, so Adam moves them all."""
+
+    batch_size: Size = 256
+    """Rows per member and update."""
+    matrix_rate: Weight = 0.0
+    """Has no effect on a module of your own."""
 
 
 class GaussianMember(Learner[EnsembleConfig]):
@@ -90,7 +107,7 @@ class GaussianMember(Learner[EnsembleConfig]):
         self, config: EnsembleConfig, schema: Schema, outcomes: Affine, outputs: Affine, rows: int, body: Body | None
     ) -> None:
         super().__init__(config, Space.of(schema))
-        lasting = max(SHORTEST_MEMORY, config.memory * rows / config.batch_size)
+        lasting = max(SHORTEST_MEMORY, config.memory * rows / config.batch_size) / config.stride
         self.register_buffer("fading", torch.full((1, 1), 1 / lasting), persistent=False)
         self.network = GaussianNetwork(schema, config.width, config.depth, body=body)
         self.to_outputs = Convert(outcomes, outputs)
@@ -127,4 +144,5 @@ class GaussianMember(Learner[EnsembleConfig]):
             loss = loss + settings.weight_decay * size / 2
         rate = self.annealed(settings.rate, settings.anneal)
         shrink = self.annealed(self.fading, settings.anneal) if self.config.memory else None
-        return Update({"member": Loss(network, loss, rate, shrink)}, metrics={"training/error": squared})
+        matrix_rate = self.annealed(settings.matrix_rate, settings.anneal) if self.config.matrix_rate else None
+        return Update({"member": Loss(network, loss, rate, shrink, matrix_rate)}, metrics={"training/error": squared})

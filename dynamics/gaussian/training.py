@@ -29,8 +29,8 @@ from leadline.engine.transitions import Transitions
 from leadline.errors import InputError
 
 
-def default_steps(rows: int, batch_size: int) -> int:
-    return whole_blocks(np.clip(20 * rows / batch_size, 6_000, 15_000))
+def default_steps(rows: int, config: EnsembleConfig) -> int:
+    return whole_blocks(np.clip(20 * rows / 256, 6_000, 15_000) / config.stride)
 
 
 class EarlyStopping(Monitor):
@@ -96,7 +96,7 @@ class EnsembleJob:
             rows = np.stack([np.random.default_rng(seed).choice(rows, len(rows)) for seed in population.seeds])
         table = DeviceRows(self.data, scaling, device)
         source = LoggedRows(table, torch.from_numpy(rows).to(device), config.batch_size)
-        steps = config.steps or default_steps(len(self.data), config.batch_size)
+        steps = config.steps or default_steps(len(self.data), config)
         return Trainer(learner.to(device), source, population.seeds, steps, self.runtime)
 
     def run(self, job: Fitting) -> Fitted:
