@@ -30,7 +30,7 @@ SHORTEST_MEMORY = 500  # In Adam's updates.
 @dataclass(frozen=True)
 class EnsembleConfig(Config):
     steps: Size | None = None
-    """The most updates per member. By default from 1,000 to 2,500 as the data grows, or six times that with Adam alone."""
+    """The most updates per member. By default 1,000 to 2,500, by the data's size; six times that with Adam alone."""
     members: Annotated[int, Range(2)] = 5
     """Networks in the ensemble."""
     elites: Annotated[int, Range(2)] = 5
