@@ -44,7 +44,8 @@ class WarmStart:
     def of(cls, run: Path, using: Using) -> Self:
         """The critics are in a run's checkpoint alone, which it may no longer have."""
         weights, description = load_tensors(run / POLICY_FILE)
-        tensors = {_ACTOR + name.removeprefix("actor."): each for name, each in weights.items() if "actor." in name}
+        actor = {name: each for name, each in weights.items() if name.startswith("actor.")}
+        tensors = {_ACTOR + name.removeprefix("actor."): each for name, each in actor.items()}
         for path in checkpoints(run):
             with suppress(DamagedFileError):
                 saved = load_tensors(path)[0]
@@ -55,7 +56,7 @@ class WarmStart:
     def only(self, member: int) -> Self:
         """Even if that member diverged: then it is as it last was sound."""
         about = replace(self.about, members=[replace(self.about.members[member], diverged=False)])
-        return replace(self, about=about, tensors={k: each[[member % len(each)]] for k, each in self.tensors.items()})
+        return replace(self, about=about, tensors={k: _of_members(each, [member]) for k, each in self.tensors.items()})
 
     def save(self, path: Path) -> None:
         save_tensors(path, self.tensors, to_json(self.about))
@@ -91,25 +92,29 @@ class WarmStart:
         fits = self._fitting({_ACTOR + name: each for name, each in actor.state_dict().items()})
         return fits and type(actor) is type(earlier) and not isinstance(actor, FeedbackActor)
 
+    def lends_critics(self, method: Method) -> bool:
+        """Whether it has all that the method learns, and not only its actor."""
+        return self.likeness(method)[0] and self._fitting(self._learned(method))
+
+    def scaling(self, method: Method, own: Scaling) -> Scaling:
+        """The earlier one, as far as weights depend on it. Actions still span the new bounds."""
+        earlier = self.about.scaling
+        rewards = own.rewards.kept_as(earlier.rewards) if self.lends_critics(method) else own.rewards
+        return Scaling(own.observations.kept_as(earlier.observations), own.actions, rewards)
+
     def applied(self, setup: Setup) -> Setup:
-        """With the earlier scaling and weights. Actions still span the new bounds."""
-        own, earlier = setup.scaling, self.about.scaling
-        observations, rewards = own.observations.kept_as(earlier.observations), own.rewards.kept_as(earlier.rewards)
-        return replace(setup, kept_scaling=Scaling(observations, own.actions, rewards), started=self.load)
+        return replace(setup, kept_scaling=self.scaling(setup.method, setup.scaling), started=self.load)
 
     def load(self, setup: Setup, trainer: Trainer, optimiser: bool = False) -> None:
         """Give each member the weights of its nearest earlier one, and with `optimiser` its moments too."""
-        learned = self._learner(setup.method).state_dict().keys() - set(NOT_LEARNED)
-        names = [f"learner.{name}" for name in learned]
-        live = trainer.training_step.state_dict()
-        whole = {name: live[name] for name in names}
-        if not (self.likeness(setup.method)[0] and self._fitting(whole)):
-            whole = {name: tensor for name, tensor in whole.items() if name.startswith(_ACTOR)}
+        live, names = trainer.training_step.state_dict(), list(self._learned(setup.method))
+        if not self.lends_critics(setup.method):
+            names = [name for name in names if name.startswith(_ACTOR)]
         elif optimiser:
-            whole |= {name: live[name] for name in live.keys() & self.tensors.keys() if name.startswith("adam.")}
+            names += [name for name in live if name.startswith("adam.") and name in self.tensors]
         picks = [self.nearest(member) for member in setup.population.members]
-        for name, tensor in whole.items():
-            tensor.copy_(self.tensors[name][[pick % len(self.tensors[name]) for pick in picks[: len(tensor)]]])
+        for name in names:
+            live[name].copy_(_of_members(self.tensors[name], picks[: len(live[name])]))
 
     def nearest(self, member: Member) -> int:
         """The one with the same swept settings and the same seed, as far as there is one. Else they take turns."""
@@ -121,8 +126,17 @@ class WarmStart:
         with torch.random.fork_rng(devices=[]):
             return method.new_learner(self.about.schema, self.about.scaling)
 
+    def _learned(self, method: Method) -> dict[str, Tensor]:
+        state = self._learner(method).state_dict()
+        return {f"learner.{name}": tensor for name, tensor in state.items() if name not in NOT_LEARNED}
+
     def _fitting(self, live: dict[str, Tensor]) -> bool:
         return all(name in self.tensors and self.tensors[name].shape[1:] == live[name].shape[1:] for name in live)
+
+
+def _of_members(tensor: Tensor, members: list[int]) -> Tensor:
+    """A tensor that all members share has one entry."""
+    return tensor[[member % len(tensor) for member in members]]
 
 
 def init_folder(folder: RunFolder) -> Path:

@@ -135,7 +135,8 @@ def train(
         population = replace(population, config=suited_to_plant(method, data, settings))
     if earlier is not None:
         earlier.check_history(data)
-        population = replace(population, config=earlier.shaped(population.config, settings))
+        given = method.hints() if preset == "paper" else settings
+        population = replace(population, config=earlier.shaped(population.config, given))
         earlier.announce(population.config, continued is not None)
 
     with pool_at(ray, runtime.device) as (pool, devices):

@@ -110,7 +110,8 @@ class Agent:
         """Build the learner on the rounds absorbed so far."""
         self.like = self.logs or as_dataset(env, self.experience.rows(RANDOM_STEPS), RANDOM_STEPS)
         """The dataset whose columns and meaning its experience shares."""
-        self.scaling = self.start.about.scaling if self.start else self.method.config.scaling(self.like, self.schema)
+        scaling = self.method.config.scaling(self.like, self.schema)
+        self.scaling = self.start.scaling(self.method, scaling) if self.start else scaling
         absorbed, plan = int(self.absorbed), self.plan
         self._build(absorbed if self.model_for else plan.random)
         if self.start is not None:

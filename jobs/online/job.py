@@ -96,8 +96,8 @@ class OnlineJob:
             known=known_outcomes(record.reward_function, record.terminal_function, record.stock_env, using),
             known_to_end=record.terminal_function is not None or tasks.known_to_end(record.stock_env),
         )
-        spaced = np.linspace(self.plan.steps, self.plan.random, self.plan.checks + 1)
-        self.check_steps = sorted({round(step) for step in spaced})
+        spaced = np.linspace(self.plan.steps, 0, self.plan.checks + 1)
+        self.check_steps = sorted({max(round(step), self.plan.random) for step in spaced})
         self.returns = torch.full((len(self.check_steps),), math.nan, dtype=torch.float64)
         """The mean return of the policy after each of those steps."""
         self.model_needed = 0

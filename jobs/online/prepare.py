@@ -8,6 +8,7 @@ from typing import Self
 
 from torch import Tensor
 
+from leadline.console import say
 from leadline.data import tasks
 from leadline.data.dataset import Dataset
 from leadline.data.limits import check_size
@@ -111,6 +112,8 @@ def online_record(
         raise InputError(f"Online, {method.name} does not train on rollouts, so it cannot keep that run's limits.")
     if footing and not footing.start.suits(method):
         raise InputError(f"With these settings, {method.name} cannot go on from that run's policy.")
+    if footing and not footing.start.lends_critics(method):
+        say("Warning: That run lends only its actor. While the critics are new, the policy may get much worse.")
     if footing and footing.experience:
         plan = replace(plan, before=int(footing.experience["experience.count"]))
     rows, width = data.rows + plan.before + plan.steps, 2 * len(schema.features) + len(schema.encoded_actions)
