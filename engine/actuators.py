@@ -23,6 +23,7 @@ class Actuators(nn.Module):
     gain: Tensor
     offset: Tensor
     levels: Tensor
+    first_levels: Tensor
     stepped: Tensor
 
     def __init__(self, schema: Schema, scaling: Scaling, dtype: torch.dtype = torch.float32) -> None:
@@ -42,6 +43,7 @@ class Actuators(nn.Module):
             most = max(map(len, schema.levels))
             levels = np.array([np.resize(own or [0], most) for own in schema.levels])
             tensors |= {"levels": ((levels.T - scale.shift) * scale.gain).T, "stepped": stepped}
+            tensors["first_levels"] = most * np.arange(len(levels))
         for name, values in tensors.items():
             tensor = torch.tensor(values[None, None])
             self.register_buffer(name, tensor.to(dtype) if tensor.is_floating_point() else tensor, persistent=False)
@@ -64,5 +66,5 @@ class Actuators(nn.Module):
         if self.limits_moves:
             beyond = (self.levels - previous[..., None]).abs() - self.move[..., None] * (1 + 1e-4)
             distances = distances + 1e6 * beyond.clamp(min=0)
-        nearest = self.levels.expand_as(distances).gather(-1, distances.argmin(-1, keepdim=True))[..., 0]
+        nearest = self.levels.take(self.first_levels + distances.argmin(-1))
         return torch.where(self.stepped, nearest + (allowed - allowed.detach()), allowed)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +20,7 @@ from leadline.engine.actuators import Actuators
 from leadline.engine.layers import set_products
 from leadline.engine.noise import FreshNoise
 from leadline.engine.population import tensors
+from leadline.engine.small import in_numpy
 from leadline.errors import InputError
 from leadline.policies.networks import Actor
 from leadline.policies.support import Support
@@ -67,11 +69,22 @@ class Policies:
         act = self.actor.episode()
 
         def actions(observations: Array, live: Array | None = None) -> Array:
+            if observations.shape[:2] == (1, 1) and self._quick_actor is not None:
+                return self._decode(self._quick_actor(self.scaling.observations.apply(observations)), observations)
             with torch.inference_mode():
                 scaled = act(self._inputs(observations), None if live is None else torch.tensor(live))
                 return self._decode(scaled.numpy(), observations)
 
         return actions
+
+    @cached_property
+    def _quick_actor(self) -> Callable[..., Array] | None:
+        remembers = type(self.actor).episode is not Actor.episode
+        return None if remembers else in_numpy(self.actor, np.full((1, 1, self._width), 0.1, np.float32))
+
+    @cached_property
+    def _quick_actuators(self) -> Callable[..., Array] | None:
+        return in_numpy(self.actuators, np.array([[self.schema.low]], float), np.zeros((1, 1, self._width)))
 
     def _inputs(self, observations: Array) -> torch.Tensor:
         return torch.from_numpy(self.scaling.observations.apply(observations))
@@ -82,7 +95,9 @@ class Policies:
         if self.schema.discrete:
             return np.asarray(self._choices[scaled.argmax(-1)])
         actions = np.minimum(np.maximum(self.scaling.actions.invert(scaled), self._low), self._high)
-        if self.actuators.needed:
+        if self.actuators.needed and actions.shape[:2] == (1, 1) and self._quick_actuators is not None:
+            actions = self._quick_actuators(actions, features)
+        elif self.actuators.needed:
             actions = self.actuators.forward(torch.from_numpy(actions), torch.tensor(features)).numpy()
         return np.asarray(actions, self._low.dtype)
 
