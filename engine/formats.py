@@ -25,7 +25,9 @@ def upgraded(content: dict[str, Any], version: int) -> dict[str, Any]:
     if version < 3 and is_model:
         content["model"] = "gaussian"
     if version < 4 and is_model and "beta" in content.get("settings", ()):
-        content["settings"] = {"matrix_rate": 0} | content["settings"]
+        content["settings"] = {"residual": False} | content["settings"]
+    if version < 4 and "rounds_kept" in content.get("settings", ()):
+        content["settings"] = {"jolt": 0} | content["settings"]
     if isinstance(content.get("ensemble"), dict):
         data = {"data": content.get("data")} if version < 3 else {}
         content["ensemble"] = upgraded(content["ensemble"] | data, version)

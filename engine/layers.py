@@ -20,6 +20,7 @@ class StackedMLP(nn.Module):
 
     It is built as a population of one; `population.stack` joins members. `copies` is the size of the ensemble axis,
     over which an input is broadcast. With `normalise`, a LayerNorm without gain or shift precedes each activation.
+    With `residual`, each hidden layer after the first adds to its input.
 
     Products run in the dtype `products`, which the engine sets. Weights, biases, normalisation and activations are
     float32, and so is the last product unless `exact_output` is off: bfloat16 cannot tell a value of 500 from 501.
@@ -32,13 +33,14 @@ class StackedMLP(nn.Module):
         activation: Activation = "relu",
         normalise: bool = False,
         exact_output: bool = True,
+        residual: bool = False,
     ) -> None:
         super().__init__()
         self.activation, self.normalise, self.exact_output = activation, normalise, exact_output
-        self.products = torch.float32
+        self.residual, self.products = residual, torch.float32
         self.kernels: Products | None = None
         """The precision at which the Triton kernels stand in for plain products, if they do."""
-        self.fusable = len(set(sizes[1:-1])) == 1 and sizes[1] <= WIDEST_FUSED
+        self.fusable = len(set(sizes[1:-1])) == 1 and sizes[1] <= WIDEST_FUSED and not residual
         """Whether the Triton kernels can run it. They have no second derivative: clear this if one is needed."""
         self.depth = len(sizes) - 1
         for layer, (inputs, outputs) in enumerate(pairwise(sizes)):
@@ -56,11 +58,12 @@ class StackedMLP(nn.Module):
 
             return run_mlp(x, self.layers(), self.activation, self.normalise, self.kernels, self.exact_output)
         *hidden, (last_weight, last_bias) = self.layers()
-        for weight, bias in hidden:
-            x = _product(x, weight, self.products) + bias
+        for layer, (weight, bias) in enumerate(hidden):
+            y = _product(x, weight, self.products) + bias
             if self.normalise:
-                x = functional.layer_norm(x, x.shape[-1:])
-            x = ACTIVATIONS[self.activation](x)
+                y = functional.layer_norm(y, y.shape[-1:])
+            y = ACTIVATIONS[self.activation](y)
+            x = x + y if self.residual and layer else y
         if last_weight.shape[-1] == 1:  # As a sum, a single output fuses with the layer before it.
             return (x * last_weight.mT).sum(-1, keepdim=True) + last_bias
         return _product(x, last_weight, torch.float32 if self.exact_output else self.products) + last_bias

@@ -23,8 +23,6 @@ class Loss(NamedTuple):
     rate: Tensor
     shrink: Tensor | None = None
     """The share by which each weight matrix also shrinks in this update: decoupled weight decay."""
-    matrix_rate: Tensor | None = None
-    """If given, the hidden layers of its stacked MLPs take orthogonal steps of this size, and not Adam's."""
 
 
 class TargetUpdate(NamedTuple):

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from leadline.engine.layers import networks_in
-from leadline.engine.learner import Learner, Loss
+from leadline.engine.learner import Learner
 from leadline.engine.noise import Noise
-from leadline.engine.orthogonal import orthogonalised
 
 BETAS, EPSILON = (0.9, 0.999), 1e-8
 # Added to each gradient. A dead unit's moments would otherwise decay into denormals, which are slow on CPUs.
@@ -33,10 +32,6 @@ class Moments(nn.Module):
         self.square.mul_(BETAS[1]).addcmul_(gradient, gradient, value=1 - BETAS[1])
         return self.mean / (self.square.sqrt() + epsilon)
 
-    def orthogonal_direction(self, gradient: Tensor, products: torch.dtype) -> Tensor:
-        self.mean.lerp_(gradient + NUDGE, 1 - BETAS[0])
-        return orthogonalised(gradient.lerp(self.mean, BETAS[0]), products)
-
 
 class Descent(NamedTuple):
     """What Adam needs to move one parameter."""
@@ -46,8 +41,6 @@ class Descent(NamedTuple):
     moments: Moments
     rate: Tensor
     shrink: Tensor | None
-    orthogonal: torch.dtype | None
-    """The type of the products that make its step orthogonal, if it is."""
 
 
 class Following(NamedTuple):
@@ -76,7 +69,16 @@ class TrainingStep(nn.Module):
                 for name, loss in update.losses.items()
             ]
         with torch.no_grad():
-            descents, epsilon = self._descents(list(update.losses.values()), gradients)
+            first, second = (1 - beta ** (learner.step + 1) for beta in BETAS)
+            correction = second.sqrt()
+            rates = [loss.rate * correction / first for loss in update.losses.values()]
+            epsilon, *stored = _stored(EPSILON * correction, *rates, *(loss.shrink for loss in update.losses.values()))
+            moments, sizes = self._moments(), zip(stored[: len(rates)], stored[len(rates) :], strict=True)
+            descents = [
+                Descent(weight, gradient, moments[id(weight)], rate, shrink if "weight" in name else None)
+                for loss, (rate, shrink), own in zip(update.losses.values(), sizes, gradients, strict=True)
+                for (name, weight), gradient in zip(loss.network.named_parameters(), own, strict=True)
+            ]
             followings = [
                 Following(behind, ahead, rate)
                 for follower, leader, rate in update.targets
@@ -89,21 +91,6 @@ class TrainingStep(nn.Module):
             metrics |= {name: _member_mean(value) for name, value in update.metrics.items()}
             self.metric_names = list(metrics)
             return (torch.stack(list(metrics.values()), 1),)
-
-    def _descents(self, losses: Sequence[Loss], gradients: Sequence[Sequence[Tensor]]) -> tuple[list[Descent], Tensor]:
-        first, second = (1 - beta ** (self.learner.step + 1) for beta in BETAS)
-        correction, moments, descents = second.sqrt(), self._moments(), []
-        numbers = [x for loss in losses for x in (loss.rate * correction / first, loss.shrink, loss.matrix_rate)]
-        epsilon, *stored = _stored(EPSILON * correction, *numbers)
-        for loss, own, rate, shrink, matrix_rate in zip(
-            losses, gradients, stored[::3], stored[1::3], stored[2::3], strict=True
-        ):
-            networks = [] if matrix_rate is None else networks_in(loss.network)
-            hidden = {id(weight): each.products for each in networks for weight, _ in each.layers()[:-1]}
-            for (name, weight), gradient in zip(loss.network.named_parameters(), own, strict=True):
-                size, fading = matrix_rate if id(weight) in hidden else rate, shrink if "weight" in name else None
-                descents.append(Descent(weight, gradient, moments[id(weight)], size, fading, hidden.get(id(weight))))
-        return descents, epsilon
 
     def _moments(self) -> dict[int, Any]:
         """By the identity of each trained parameter, which changes while the step is traced."""
@@ -118,14 +105,10 @@ def _stored(*values: Tensor | None) -> list[Any]:
 
 
 def _write(descents: Sequence[Descent], followings: Sequence[Following], epsilon: Tensor, step: Tensor) -> None:
-    for weight, gradient, moments, rate, shrink, orthogonal in descents:
+    for weight, gradient, moments, rate, shrink in descents:
         if shrink is not None:
             weight.mul_(_like(1 - shrink, weight))
-        if orthogonal is None:
-            direction = moments.direction(gradient, _like(epsilon, weight))
-        else:
-            direction = moments.orthogonal_direction(gradient, orthogonal)
-        weight.sub_(_like(rate, weight) * direction)
+        weight.sub_(_like(rate, weight) * moments.direction(gradient, _like(epsilon, weight)))
     for behind, ahead, rate in followings:
         behind.add_(_like(rate, behind) * (ahead - behind))
     step.add_(1)
@@ -134,7 +117,7 @@ def _write(descents: Sequence[Descent], followings: Sequence[Following], epsilon
 def _can_fuse(descents: Sequence[Descent], followings: Sequence[Following]) -> bool:
     """The kernel writes all tensors at once, so each must be written once, and follow a weight that no other does."""
     written_to = [*(each.weight for each in descents), *(each.behind for each in followings)]
-    if any(each.orthogonal for each in descents) or not all(tensor.is_contiguous() for tensor in written_to):
+    if not all(tensor.is_contiguous() for tensor in written_to):
         return False
     weights, leaders = {id(each.weight) for each in descents}, {id(each.ahead) for each in followings}
     return len(set(map(id, written_to))) == len(written_to) and len(leaders & weights) == len(followings)
@@ -146,7 +129,7 @@ def _write_fused(descents: Sequence[Descent], followings: Sequence[Following], e
     def for_each_member(value: Tensor | None) -> Tensor | None:
         return None if value is None else value.expand(step.shape).contiguous()
 
-    weights, gradients, moments, rates, shrinks, _ = map(list, zip(*descents, strict=True))
+    weights, gradients, moments, rates, shrinks = map(list, zip(*descents, strict=True))
     followed = {id(ahead): (behind, for_each_member(rate)) for behind, ahead, rate in followings}
     followers, paces = map(list, zip(*(followed.get(id(weight), (None, None)) for weight in weights), strict=True))
     means, squares = [each.mean for each in moments], [each.square for each in moments]

@@ -32,7 +32,7 @@ from leadline.policies.base import PolicyLearner
 from leadline.policies.method import Method
 
 # A model's members run eagerly as one large product, so compiling saves less of each update than a policy's.
-MODEL_WORTH_COMPILING = 20_000
+MODEL_WORTH_COMPILING = 30_000
 
 
 def split_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -14,12 +14,12 @@ def sac_in_plant(data: Dataset) -> dict[str, Any]:
     """A plant that never stops is learned almost wholly in the model, looking only a few responses ahead.
 
     Where episodes can end, an action may end one long after it has left the policy's sight. A critic cannot trace that,
-    so the policy stays near the logged actions.
+    so the policy stays near the logged actions. The logs' own disturbances are replayed, and need no jolts beside them.
     """
-    settings: dict[str, Any] = {}
+    settings: dict[str, Any] = {"steps": 20_000, "batch_size": 256, "jolt": 0}
     if not data.schema.discrete:
         # The usual target for entropy is far more noise than a loop's actions have, and would move their mean.
-        settings = {"differences": True, "temperature": 0.002, "temperature_rate": 0}
+        settings |= {"differences": True, "temperature": 0.002, "temperature_rate": 0}
     if not data.terminals.any():
         discount = round(1 - 1 / (15 + 2 * data.schema.history), 3)
         return settings | {"real_share": 0.1, "cloning": 0.03, "discount": discount}

@@ -3,16 +3,16 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from leadline.dynamics.model import ran_away
+from leadline.dynamics.model import Step, ran_away
 from leadline.dynamics.uncertainty import MEASURES
 from leadline.engine.actuators import Actuators
 from leadline.engine.board import Board
-from leadline.engine.config import Fraction, Length, Size
+from leadline.engine.config import Fraction, Length, Range, Size
 from leadline.engine.noise import Noise, streams
 from leadline.engine.population import Population, Settings
 from leadline.engine.runtime import Runtime
@@ -28,14 +28,17 @@ from leadline.policies.networks import Actor
 
 CPU_LANES, GPU_LANES = 1_000, 10_000
 PROBE_ROWS = 512
+# The correlation of each jolt with the one before.
+PERSISTENCE = 0.7
 # Imagined rows, summed over members.
 WORTH_COMPILING = 3_000_000
 # How fast a constraint's weight adapts, for each step of the lanes.
 ADAPTATION = 0.02
 # What MOPO's code changes from the published SAC, and its schedule of rollouts. Later methods took them over.
 MBPO_PAPER: dict[str, Any] = {
-    "steps": 3_000_000, "width": 256, "actor_rate": 1e-4, "actor_anneal": 1, "temperature_rate": 1e-4,
-    "horizon": 5, "real_share": 0.05, "rollout_every": 1_000, "rollout_rows": 250_000, "rounds_kept": 5,
+    "steps": 3_000_000, "batch_size": 256, "width": 256, "actor_rate": 1e-4, "actor_anneal": 1,
+    "temperature_rate": 1e-4, "horizon": 5, "real_share": 0.05,
+    "rollout_every": 1_000, "rollout_rows": 250_000, "rounds_kept": 5, "jolt": 0,
 }  # fmt: skip
 
 
@@ -55,6 +58,8 @@ class Rollouts(Rows):
     """The latest rounds, from which batches are drawn."""
     lanes: Size | None = None
     """Rollouts that run side by side. By default, as many as suit the device."""
+    jolt: Annotated[float, Range(0)] = 0.0
+    """Between steps, push each rollout off its course by this many of the model's standard deviations."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -81,22 +86,37 @@ class Rollouts(Rows):
     def build(self, setup: Setup, learner: PolicyLearner[Any]) -> "MixedRows":
         rows = len(setup.population.members) * learner.config.steps * self.rollout_rows // self.rollout_every
         runtime = setup.runtime.for_part(rows, WORTH_COMPILING)
-        return MixedRows(self, Imagination(setup, learner, self.lanes_on(runtime), runtime), setup.population)
+        return MixedRows(
+            self, Imagination(setup, learner, self.lanes_on(runtime), runtime, self.jolt), setup.population
+        )
 
 
 class Lanes(nn.Module):
-    """One step of many rollouts. A lane whose rollout is over restarts from a logged state, so shapes never change."""
+    """One step of many rollouts. A lane whose rollout is over restarts from a logged state, so shapes never change.
+
+    A model of narrow logs draws every rollout back towards them, so a policy would never meet the states into which
+    the real system drifts. Jolts take it there. They fall between the imagined rows, and so change no row's value.
+    """
 
     states: Tensor
+    jolts: Tensor
     steps_left: Tensor
 
-    def __init__(self, policy: Actor, setup: Setup, settings: Settings, width: int) -> None:
+    def __init__(self, policy: Actor, setup: Setup, settings: Settings, width: int, jolt: float) -> None:
         super().__init__()
         self.policy, self.model, self.pessimism, self.settings = policy, setup.model, setup.pessimism, settings
-        self.actuators = Actuators(setup.schema, setup.scaling)
+        self.actuators, self.jolt = Actuators(setup.schema, setup.scaling), jolt
         self.constraints = Constraints(setup.data, setup.schema, setup.scaling, len(settings.horizon))
         self.register_buffer("states", torch.zeros(len(settings.horizon), width, self.model.width))
         self.register_buffer("steps_left", torch.zeros(len(settings.horizon), width))
+        self.register_buffer("jolts", torch.zeros(len(settings.horizon), width, self.model.current + 1))
+
+    def jolted_step(self, states: Tensor, actions: Tensor, noise: Noise) -> tuple[Step, Tensor]:
+        model, prediction = self.model, self.model.predict(states, actions)
+        outcome = model.sample(states, prediction, noise, None)
+        self.jolts.copy_(PERSISTENCE * self.jolts + math.sqrt(1 - PERSISTENCE**2) * noise.normal(*outcome.shape[1:]))
+        jolted = outcome + self.jolt * prediction.std.mean(1) * self.jolts
+        return model.transition(states, actions, prediction, outcome)[0], model.advance(states, actions, jolted).state
 
     def forward(self, starts: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
         """From logged observations, each followed by its row's number, to the imagined rows as `Segment` packs them.
@@ -106,7 +126,8 @@ class Lanes(nn.Module):
         model, restart, logged = self.model, self.steps_left <= 0, starts[..., :-2]
         states = torch.where(restart[..., None], model.start(logged, from_digits(starts[..., -2:]), noise), self.states)
         actions, log_probs = self.policy.sample(model.observe(states), noise)
-        step, following = model.step(states, self.actuators(actions, model.observe(states)), noise)
+        take = self.jolted_step if self.jolt else model.step
+        step, following = take(states, self.actuators(actions, model.observe(states)), noise)
         step = self.pessimism(step)
         if len(self.constraints):
             used, costs = self.constraints(step)
@@ -126,18 +147,22 @@ class Lanes(nn.Module):
 class Imagination:
     """Rolls the current policy out in the pessimistic model, `width` lanes at a time, and reports on what it sees."""
 
-    def __init__(self, setup: Setup, learner: PolicyLearner[Any], width: int, runtime: Runtime) -> None:
+    def __init__(
+        self, setup: Setup, learner: PolicyLearner[Any], width: int, runtime: Runtime, jolt: float = 0
+    ) -> None:
         self.logged, self.seeds, self.space = setup.logged, setup.population.seeds, learner.space
         self.width, self.device = width, self.logged.choices.device
         self.reward_unit = float(setup.scaling.rewards.scale[0])
         settings = setup.population.build(Settings)
-        self.lanes = Lanes(learner.policy, setup, settings, width).to(self.device)
+        self.lanes = Lanes(learner.policy, setup, settings, width, jolt).to(self.device)
         example = torch.zeros(len(self.seeds), width, self.space.observations + 2, device=self.device)
         self.scan = Scan(self.lanes, example, runtime)
         self.latest = torch.zeros(len(self.seeds), 5, device=self.device)
 
     def state(self) -> dict[str, Tensor]:
         named = {"states": self.lanes.states, "steps_left": self.lanes.steps_left, "latest": self.latest}
+        if self.lanes.jolt:
+            named["jolts"] = self.lanes.jolts
         if len(self.lanes.constraints):
             named["weights"] = self.lanes.constraints.log_weights
         return {f"rollouts.{name}": tensor for name, tensor in named.items()}

@@ -18,7 +18,7 @@ from leadline.scripts.train import train
 
 ENV, ROWS = "InvertedPendulum-v5", 20_000
 # Small networks and short runs, which are enough for this task.
-ENSEMBLE: dict[str, Any] = {"width": 64, "depth": 3, "members": 5, "elites": 4, "steps": 1000}
+ENSEMBLE: dict[str, Any] = {"width": 64, "depth": 3, "members": 5, "elites": 4, "steps": 2000}
 POLICY: dict[str, Any] = {"batch_size": 128, "steps": 6000}
 
 

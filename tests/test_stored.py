@@ -27,7 +27,7 @@ def test_settings_that_format_1_lacked_keep_its_runs_as_they_were():
     record = RunFolder(STORED).record
     assert stored_method("mopo", record.settings).pessimism.allowance == 0 < built_in("mopo").pessimism.allowance
     nested = upgraded({"method": "mopo", "ensemble": {"method": "dynamics", "settings": {"width": 200}}}, 1)
-    assert nested["ensemble"]["settings"] == {"width": 200, "memory": 0, "beta": 0, "matrix_rate": 0}
+    assert nested["ensemble"]["settings"] == {"width": 200, "memory": 0, "beta": 0, "residual": False}
 
 
 def test_runs_of_format_2_plan_act_predict_and_resume(tmp_path):

@@ -14,11 +14,14 @@ if TYPE_CHECKING:
     from leadline.dynamics.gaussian.ensemble import Ensemble
 
 # Short and gentle, and unused weights do not fade: what the new logs do not contradict should stay.
-FINE_TUNING = {"steps": 2_000, "rate": 2e-3, "matrix_rate": 0.0, "anneal": 1.0, "memory": 0.0}
+FINE_TUNING = {"steps": 2_000, "rate": 2e-3, "anneal": 1.0, "memory": 0.0}
 
 
 def continued_config(earlier: "Ensemble", usual: EnsembleConfig, settings: Mapping[str, Any]) -> EnsembleConfig:
-    shapes, members = {"width": earlier.width, "depth": earlier.depth}, earlier.weights["highest"].shape[1]
+    shapes, members = (
+        {"width": earlier.width, "depth": earlier.depth, "residual": earlier.residual},
+        earlier.weights["highest"].shape[1],
+    )
     sizes = {"members": members, "elites": min(earlier.elites, settings.get("members", members))}
     config = usual.changed(FINE_TUNING | shapes | sizes | dict(settings))
     for name, value in shapes.items():

@@ -39,6 +39,7 @@ class Ensemble(Dynamics):
 
     width: int
     depth: int
+    residual: bool = False
     gaps: Array | None = None
     """The standardised actions that were never logged."""
 
@@ -49,7 +50,7 @@ class Ensemble(Dynamics):
 
     @classmethod
     def ignores(cls) -> tuple[str, ...]:
-        return ("width", "depth", "matrix_rate") if cls.body else ()
+        return ("width", "depth", "residual") if cls.body else ()
 
     @classmethod
     def plan(cls, config: EnsembleConfig, data: Dataset) -> tuple[EnsembleConfig, int]:
@@ -79,8 +80,9 @@ class Ensemble(Dynamics):
             episodes_end=bool(data.terminals.any() or (job.earlier and job.earlier.episodes_end)),
             width=config.width,
             depth=config.depth,
+            residual=config.residual,
             gaps=None if data.schema.discrete else gaps_in(action_scale.apply(data.actions)),
-            checks=[_trained_in_full(fitted.summary["allowed_steps"], config)],
+            checks=[_trained_in_full(fitted.summary["allowed_steps"], config.steps)],
             formulas=computable(data),
             worst_reward=float(data.rewards.min()),
         )
@@ -93,10 +95,9 @@ class Ensemble(Dynamics):
         return EnsembleModel(self, binding)
 
 
-def _trained_in_full(allowed: int, config: EnsembleConfig) -> Check:
+def _trained_in_full(allowed: int, planned: int) -> Check:
     """Members that have barely left their first weights agree with each other, and are all wrong."""
-    planned = config.steps or allowed
-    passed = allowed >= LEAST_STEPS and allowed >= min(planned / 2, ENOUGH_STEPS / config.stride)
+    passed = allowed >= LEAST_STEPS and allowed >= min(planned / 2, ENOUGH_STEPS)
     advice = "" if passed else " That is too few: give it more --minutes or --steps."
     return Check("it was trained for long enough", passed, f"It got {allowed:,} of {planned:,} updates.{advice}")
 
@@ -106,7 +107,9 @@ class EnsembleModel(Model):
         super().__init__(ensemble, binding)
         members = ensemble.elites if binding.standardised else ensemble.weights["highest"].shape[1]
         with torch.random.fork_rng(devices=[]):
-            self.network = GaussianNetwork(ensemble.schema, ensemble.width, ensemble.depth, members, ensemble.body)
+            self.network = GaussianNetwork(
+                ensemble.schema, ensemble.width, ensemble.depth, members, ensemble.body, ensemble.residual
+            )
         self.network.load_state_dict({name: weight[:, :members] for name, weight in ensemble.weights.items()})
         self.network.requires_grad_(False)
         spread = ensemble.spread * ensemble.outputs.gain

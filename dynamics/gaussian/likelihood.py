@@ -24,13 +24,13 @@ from leadline.engine.spaces import Space
 from leadline.engine.transitions import Transitions
 from leadline.errors import InputError
 
-SHORTEST_MEMORY = 500  # In Adam's updates.
+SHORTEST_MEMORY = 500  # In updates.
 
 
 @dataclass(frozen=True)
 class EnsembleConfig(Config):
     steps: Size | None = None
-    """The most updates per member. By default 1,000 to 2,500, by the data's size; six times that with Adam alone."""
+    """The most updates per member. By default 10 passes, but 3,000 to 7,500; twice that if not residual."""
     members: Annotated[int, Range(2)] = 5
     """Networks in the ensemble."""
     elites: Annotated[int, Range(2)] = 5
@@ -39,18 +39,18 @@ class EnsembleConfig(Config):
     """Units in each hidden layer."""
     depth: Depth = 4
     """Hidden layers."""
-    batch_size: Size = 512
+    residual: bool = True
+    """Let each hidden layer after the first add to its input, which learns twice as fast."""
+    batch_size: Size = 256
     """Rows per member and update."""
-    rate: Weight = 1e-2
-    """Adam's learning rate."""
-    matrix_rate: Weight = 0.2
-    """The size of the orthogonal steps (Muon) that hidden layers take instead. 0: Adam moves them too."""
+    rate: Weight = 2e-2
+    """The learning rate."""
     anneal: Fraction = 1.0
     """The last part of the run, over which the learning rate falls to zero."""
     weight_decay: Weight = 0.0
     """The L2 penalty on the last layer's weights; earlier layers have a quarter to three quarters of it."""
     memory: Weight = 24.0
-    """Adam's passes over the data in which unused weights fade to a third, which smooths small logs. 0: never."""
+    """Passes over the data in which unused weights fade to a third, so small logs get smoother fits. 0: never."""
     beta: Fraction = 0.5
     """Each outcome's loss is weighted by its variance to this power, or the hardest rows would be given up on."""
     standardise: bool = True
@@ -71,7 +71,7 @@ class EnsembleConfig(Config):
     PAPER: ClassVar[Mapping[str, Any]] = {
         "steps": 2_000_000, "rate": 1e-3, "anneal": 0, "weight_decay": 1e-4, "standardise": False, "bootstrap": True,
         "check_each_pass": True, "check_squared": True, "patience": 5, "least_gain": 0.01, "memory": 0, "beta": 0,
-        "width": 200, "members": 7, "batch_size": 256, "matrix_rate": 0,
+        "width": 200, "members": 7, "residual": False,
     }  # fmt: skip
 
     def __post_init__(self) -> None:
@@ -79,20 +79,15 @@ class EnsembleConfig(Config):
         if self.elites > self.members:
             raise InputError(f"There cannot be {self.elites} elites among {self.members} members. Lower --elites.")
 
-    @property
-    def stride(self) -> int:
-        """How many of Adam's updates one update is worth."""
-        return 6 if self.matrix_rate else 1
-
 
 @dataclass(frozen=True)
 class OwnBodyConfig(EnsembleConfig):
-    """Which layers of a user's module are hidden ones is not known, so Adam moves them all."""
+    """A user's module may have no residual layers, so it learns more slowly and for longer."""
 
-    batch_size: Size = 256
-    """Rows per member and update."""
-    matrix_rate: Weight = 0.0
+    residual: bool = False
     """Has no effect on a module of your own."""
+    rate: Weight = 1e-2
+    """The learning rate."""
 
 
 class GaussianMember(Learner[EnsembleConfig]):
@@ -107,9 +102,9 @@ class GaussianMember(Learner[EnsembleConfig]):
         self, config: EnsembleConfig, schema: Schema, outcomes: Affine, outputs: Affine, rows: int, body: Body | None
     ) -> None:
         super().__init__(config, Space.of(schema))
-        lasting = max(SHORTEST_MEMORY, config.memory * rows / config.batch_size) / config.stride
+        lasting = max(SHORTEST_MEMORY, config.memory * rows / config.batch_size)
         self.register_buffer("fading", torch.full((1, 1), 1 / lasting), persistent=False)
-        self.network = GaussianNetwork(schema, config.width, config.depth, body=body)
+        self.network = GaussianNetwork(schema, config.width, config.depth, body=body, residual=config.residual)
         self.to_outputs = Convert(outcomes, outputs)
         for weight, bias in self.network.body.layers() if isinstance(self.network.body, StackedMLP) else ():
             deviation = 1 / (2 * math.sqrt(weight.shape[-2]))
@@ -144,5 +139,4 @@ class GaussianMember(Learner[EnsembleConfig]):
             loss = loss + settings.weight_decay * size / 2
         rate = self.annealed(settings.rate, settings.anneal)
         shrink = self.annealed(self.fading, settings.anneal) if self.config.memory else None
-        matrix_rate = self.annealed(settings.matrix_rate, settings.anneal) if self.config.matrix_rate else None
-        return Update({"member": Loss(network, loss, rate, shrink, matrix_rate)}, metrics={"training/error": squared})
+        return Update({"member": Loss(network, loss, rate, shrink)}, metrics={"training/error": squared})

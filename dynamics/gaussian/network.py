@@ -28,14 +28,16 @@ class GaussianNetwork(nn.Module):
     context: Tensor
     is_context: Tensor
 
-    def __init__(self, schema: Schema, width: int, depth: int, copies: int = 1, body: Body | None = None) -> None:
+    def __init__(
+        self, schema: Schema, width: int, depth: int, copies: int = 1, body: Body | None = None, residual: bool = False
+    ) -> None:
         super().__init__()
         self.outcomes = len(schema.observations) + 1
         inputs = len(schema.features) + len(schema.encoded_actions)
         self.body: nn.Module
         if body is None:
             self.body = StackedMLP(
-                [inputs, *[width] * depth, 2 * self.outcomes + 1], copies, "silu", exact_output=False
+                [inputs, *[width] * depth, 2 * self.outcomes + 1], copies, "silu", exact_output=False, residual=residual
             )
         else:
             self.body = Stacked(partial(body, inputs, 2 * self.outcomes + 1), copies)

@@ -30,7 +30,7 @@ from leadline.errors import InputError
 
 
 def default_steps(rows: int, config: EnsembleConfig) -> int:
-    return whole_blocks(np.clip(20 * rows / 256, 6_000, 15_000) / config.stride)
+    return whole_blocks(np.clip(10 * rows / config.batch_size, 3_000, 7_500) * (1 if config.residual else 2))
 
 
 class EarlyStopping(Monitor):
