@@ -1,5 +1,6 @@
 """Run every estimator on some policies, say which of them can be believed, and give each policy a verdict."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
@@ -33,60 +34,65 @@ def _from_model(found: Played, paired: bool, doubt: str | None) -> dict[str, Est
     return {"paired replay": Estimate(found.returns.own, no_vote=doubt, gap=found.returns.gap)}
 
 
-def judge_policies(
-    targets: Sequence[TargetPolicy], episodes: Episodes, judge: Dynamics, seed: int = 0
-) -> dict[str, Any]:
-    """`judge` is a model that no target was trained in. Verdicts ignore the discount of `episodes`."""
-    plain = replace(episodes, discount=1.0)
-    from_logs = FromLogs(plain, weighs_blurred=not judge.replays)
-    checks = [*judge.checks, reproduces_logs(judge, from_logs, plain, seed)]
-    doubt = next((f"the judge failed its check that {check.name}" for check in checks if not check.passed), None)
+class Judging:
+    """`judge` is a model that no policy was trained in. It is put to its checks here, before it sees any."""
 
-    def estimated(from_logs: FromLogs, episodes: Episodes) -> list[tuple[Played, dict[str, Estimate]]]:
-        played = (replay if judge.replays else imagine)(targets, episodes, judge, seed=seed)
-        if doubt:
-            played = [found.unbounded() for found in played]
-        return [
-            (found, _from_model(found, judge.replays, doubt) | ({} if target.remembers else from_logs(target, seed)))
-            for target, found in zip(targets, played, strict=True)
-        ]
+    def __init__(self, episodes: Episodes, judge: Dynamics, seed: int = 0) -> None:
+        began = time.monotonic()
+        self.episodes, self.judge, self.seed = episodes, judge, seed
+        self.plain = replace(episodes, discount=1.0)
+        self.from_logs = FromLogs(self.plain, weighs_blurred=not judge.replays)
+        self.checks = [*judge.checks, reproduces_logs(judge, self.from_logs, self.plain, seed)]
+        failed = [check.name for check in self.checks if not check.passed]
+        self.doubt = f"the judge failed its check that {failed[0]}" if failed else None
+        self.seconds = time.monotonic() - began
 
-    data = episodes.data
-    fragments = np.mean((data.lengths == 1) & ~data.terminals[data.ends]) > 0.5
-    logged = LoggedConduct(plain)
-    deciding = estimated(from_logs, plain)
-    shown = deciding if episodes.discount == 1 else estimated(from_logs.discounted(episodes), episodes)
-    members: list[dict[str, Any]] = []
-    for (found, voters), (_, estimates) in zip(deciding, shown, strict=True):
-        conduct = logged.of(found)
-        broken = [limit["limit"] for limit in conduct["limits"] if limit["less_safe"]]
-        said, reason = verdict(voters, plain.logged, len(episodes), broken)
-        if fragments:
-            said, reason = "cannot tell", "Most rows lead to no other row of the logs, so they show no return."
-        default = next(iter(estimates.values()))
-        members.append(
-            as_json(default.interval)
-            | {
-                "gain": as_json(default.gap_to(episodes.logged)),
-                "verdict": said,
-                "reason": reason,
-                "known": found.known,
-            }
-            | conduct
-            | {"estimates": {name: each.to_json() for name, each in estimates.items()}}
-        )
+    def _estimated(
+        self, targets: Sequence[TargetPolicy], from_logs: FromLogs, episodes: Episodes
+    ) -> list[tuple[Played, dict[str, Estimate]]]:
+        paired, results = self.judge.replays, []
+        played = (replay if paired else imagine)(targets, episodes, self.judge, seed=self.seed)
+        for target, found in zip(targets, played, strict=True):
+            found = found.unbounded() if self.doubt else found
+            others = {} if target.remembers else from_logs(target, self.seed)
+            results.append((found, _from_model(found, paired, self.doubt) | others))
+        return results
 
-    notes = {
-        "The logs have no action probabilities, so importance weights use a fitted logging policy.": (
-            episodes.data.action_log_probs is None and any("importance" in each["estimates"] for each in members)
-        ),
-        "A planner is too slow for any estimator but a few rollouts.": any(target.plans for target in targets),
-        "Estimates are discounted. Verdicts are about the undiscounted return.": episodes.discount < 1,
-    }
-    logs = {"episodes": len(episodes), "horizon": episodes.horizon, "discount": episodes.discount}
-    return {
-        "logs": as_json(episodes.logged) | logs | logged.logs,
-        "checks": [asdict(check) for check in checks],
-        "members": members,
-        "notes": [note for note, applies in notes.items() if applies],
-    }
+    def verdicts(self, targets: Sequence[TargetPolicy]) -> dict[str, Any]:
+        """Estimates are discounted as the episodes are. Verdicts are not."""
+        episodes, plain, data = self.episodes, self.plain, self.episodes.data
+        fragments = np.mean((data.lengths == 1) & ~data.terminals[data.ends]) > 0.5
+        logged = LoggedConduct(plain)
+        shown = deciding = self._estimated(targets, self.from_logs, plain)
+        if episodes.discount < 1:
+            shown = self._estimated(targets, self.from_logs.discounted(episodes), episodes)
+        members: list[dict[str, Any]] = []
+        for (found, voters), (_, estimates) in zip(deciding, shown, strict=True):
+            conduct = logged.of(found)
+            broken = [limit["limit"] for limit in conduct["limits"] if limit["less_safe"]]
+            said, reason = verdict(voters, plain.logged, len(episodes), broken)
+            if fragments:
+                said, reason = "cannot tell", "Most rows lead to no other row of the logs, so they show no return."
+            default = next(iter(estimates.values()))
+            gain = as_json(default.gap_to(episodes.logged))
+            members.append(
+                as_json(default.interval)
+                | {"gain": gain, "verdict": said, "reason": reason, "known": found.known}
+                | conduct
+                | {"estimates": {name: each.to_json() for name, each in estimates.items()}}
+            )
+
+        notes = {
+            "The logs have no action probabilities, so importance weights use a fitted logging policy.": (
+                data.action_log_probs is None and any("importance" in each["estimates"] for each in members)
+            ),
+            "A planner is too slow for any estimator but a few rollouts.": any(target.plans for target in targets),
+            "Estimates are discounted. Verdicts are about the undiscounted return.": episodes.discount < 1,
+        }
+        logs = {"episodes": len(episodes), "horizon": episodes.horizon, "discount": episodes.discount}
+        return {
+            "logs": as_json(episodes.logged) | logs | logged.logs,
+            "checks": [asdict(check) for check in self.checks],
+            "members": members,
+            "notes": [note for note, applies in notes.items() if applies],
+        }

@@ -11,11 +11,11 @@ from leadline.planners.gradient import learnable
 
 # The relative time that each part needs, for each of its members.
 EFFORT = {
-    "dynamics": 7, "judge": 5, "bc": 2, "clone": 1, "pid": 3, "gradient": 24, "iql": 2, "cql": 2, "morel": 3.5,
-    "mopo": 3.5, "verdicts": 3,
+    "dynamics": 9, "judge": 8, "bc": 4, "clone": 1, "pid": 3, "gradient": 32, "iql": 5, "cql": 3, "morel": 7,
+    "mopo": 5.5,
 }  # fmt: skip
 # In a plant's model SAC is rarely the pick, so it gets fewer updates.
-MOST_STEPS, MOST_IN_A_PLANT = 20_000, 6_000
+MOST_STEPS, MOST_IN_A_PLANT = 16_000, 6_000
 
 
 def candidates_for(data: Dataset, steps: int | None) -> dict[str, Candidate]:
@@ -27,13 +27,12 @@ def candidates_for(data: Dataset, steps: int | None) -> dict[str, Candidate]:
         most = {name: built_in(name).config.steps for name in own} | dict.fromkeys(("morel", "mopo"), MOST_IN_A_PLANT)
         searches = {"pid": {"rounds": min(built_in("pid").values()["rounds"], usual)}}
         return {name: Candidate({"steps": min(n, usual)} | searches.get(name, {}), {}) for name, n in most.items()}
-    baseline = {"cql": {"conservatism": [0.1, 0.5]}} if data.schema.discrete else {"iql": {"expectile": [0.7, 0.9]}}
-    sweeps: dict[str, dict[str, list[float]]] = {
-        **baseline,
-        "morel": {"discount": [0.99, 0.997]},
-        "mopo": {"penalty": [0.5, 1, 2], "cloning": [0.02, 0.06]},
-    }
+    baseline = "cql" if data.schema.discrete else "iql"
+    sweep: dict[str, list[float]] = {"conservatism": [0.1, 0.5]} if data.schema.discrete else {}
     # The clone stands in when nothing is better, so it keeps its full size.
-    return {"bc": Candidate({"steps": usual}, {})} | {
-        method: Candidate({"steps": usual, "width": 128}, sweep) for method, sweep in sweeps.items()
+    return {
+        "bc": Candidate({"steps": steps or whole_blocks(usual / 2)}, {}),
+        baseline: Candidate({"steps": usual, "width": 128, "batch_size": 128}, sweep),
+        "morel": Candidate({"steps": usual}, {}),
+        "mopo": Candidate({"steps": usual}, {"penalty": [0.5, 1, 2]}),
     }

@@ -23,7 +23,7 @@ from leadline.engine.record import AutoRecord, Record
 from leadline.engine.run_folder import RunFolder
 from leadline.engine.runtime import Runtime
 from leadline.engine.trainer import Trainer
-from leadline.evaluation.judging import judge_policies
+from leadline.evaluation.judging import Judging
 from leadline.evaluation.labels import label_of, shown_member
 from leadline.evaluation.logs import Episodes
 from leadline.evaluation.selection import Cull, pick
@@ -45,6 +45,8 @@ from leadline.reports.writing import write_report
 # With less time than this in all, compiling would take more than it saves.
 SECONDS_TO_COMPILE = 240
 EPISODES = 10
+# Verdicts cannot be hurried. With the report, they take about this many times as long as checking the judge.
+CHECKS_PER_DECISION = 2
 
 
 @dataclass
@@ -72,6 +74,10 @@ class Contest:
     def judge(self) -> Dynamics:
         return load_dynamics(self.part("judge").path)
 
+    @cached_property
+    def judging(self) -> Judging:
+        return Judging(self.episodes, self.judge)
+
     def part(self, name: str) -> RunFolder:
         return RunFolder(self.folder.path / name)
 
@@ -82,8 +88,9 @@ class Contest:
         end, device = self.began + 60 * record.minutes, Runtime(record.device).on(self.device).device
         for index, name in enumerate(names):
             if not self.part(name).finished:
-                share = self._effort(name) / sum(self._effort(later) for later in [*names[index:], "verdicts"])
-                watchers = partial(self._watchers, name, (now := time.monotonic()) + share * (end - now))
+                last = end - (CHECKS_PER_DECISION * self.judging.seconds if name in record.candidates else 0)
+                share = self._effort(name) / sum(map(self._effort, names[index:]))
+                watchers = partial(self._watchers, name, (now := time.monotonic()) + share * (last - now))
                 own = replace(self._record_of(name, device), within=1, init=None if name == "judge" else record.init)
                 data = self.judged if name == "judge" else self.data
                 finish(self.part(name), own, data, device=self.device, watchers=watchers)
@@ -115,7 +122,7 @@ class Contest:
         groups = [load_policies(self.part(method).path).policies for method in record.candidates]
         say(f"Judging {len(summary['members'])} candidates from the logs.")
         targets = [TargetPolicy(group[member], data.schema) for group in groups for member in range(len(group))]
-        judged = judge_policies(targets, self.episodes, self.judge)
+        judged = self.judging.verdicts(targets)
         members = [own | found for own, found in zip(summary["members"], judged["members"], strict=True)]
         # A plant has a controller that can stay. Elsewhere the logs' clone, which is the first, stands in for it.
         selected, conclusion = pick(judged | {"members": members}, data.schema, None if self.judge.replays else 0)

@@ -19,7 +19,7 @@ from leadline.dynamics.trained import Dynamics
 from leadline.engine.record import PolicyRecord
 from leadline.engine.run_folder import RunFolder
 from leadline.errors import InputError
-from leadline.evaluation.judging import judge_policies
+from leadline.evaluation.judging import Judging
 from leadline.evaluation.logs import Episodes
 from leadline.evaluation.simulator import simulate
 from leadline.evaluation.targets import Acts, TargetPolicy
@@ -119,7 +119,7 @@ def evaluate(
         logs = Episodes.of(data, horizon, discount)
         for target in targets:
             target.rehearse(data)
-        result |= judge_policies(targets, logs, _judge(folder, data, named, seed, device, using), seed)
+        result |= Judging(logs, _judge(folder, data, named, seed, device, using), seed).verdicts(targets)
         findings.append(result["members"])
     result["members"] = [
         {key: value for part in parts for key, value in part.items()} for parts in zip(*findings, strict=True)

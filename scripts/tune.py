@@ -11,7 +11,7 @@ from leadline.console import figure, show
 from leadline.data.dataset import Dataset
 from leadline.engine.population import check_seeds
 from leadline.errors import InputError
-from leadline.evaluation.judging import judge_policies
+from leadline.evaluation.judging import Judging
 from leadline.evaluation.logs import Episodes
 from leadline.evaluation.targets import Acts, TargetPolicy
 from leadline.jobs.additions import FURTHER, Limits, with_additions
@@ -68,7 +68,7 @@ def tune(
 
     target({name: float(np.mean(value)) for name, value in parameters.items()}).rehearse(data)
     best = retune(target, parameters, data, fresh_model(data, seed, device), rounds, seed)
-    judged = judge_policies([target(best)], episodes, fresh_judge(data, seed, device), seed)
+    judged = Judging(episodes, fresh_judge(data, seed, device), seed).verdicts([target(best)])
     judged["members"][0] |= {"method": getattr(controller, "__name__", "tuned"), "swept": {}}
     show_verdicts(judged)
     show("Tuned: " + ", ".join(f"{name} = {figure(value)}" for name, value in best.items()))
