@@ -15,7 +15,7 @@ from leadline.policies.method import Method, Rows
 from leadline.policies.sac import sac
 
 # Steps between rounds of learning, without a model and with one, and the model's updates in each.
-ROUND, MODEL_ROUND, MODEL_UPDATES = 100, 1_000, 400
+ROUND, MODEL_ROUND, MODEL_UPDATES = 100, 1_000, 300
 WORKERS = 4
 
 FROM_NOTHING = {"cloning": 0, "temperature": 0.05, "entropy_backup": 1}
