@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from leadline.data.episodes import ages
 from leadline.data.footage import Footage
 from leadline.data.schema import Array, Cameras, Schema
 from leadline.errors import InputError
@@ -28,8 +29,10 @@ def make_room(data: "Dataset", footage: Footage, frames_alone: bool) -> None:
     """The last step of making a dataset that has frames."""
     if frames_alone:
         data.schema = replace(data.schema, observations=())
+    # One frame shows no speed, so what follows an episode's first would teach the dynamics of something at rest.
+    data.next_known = data.next_known & (ages(data.ends) > 0)
     if footage.after is None:
-        data.next_known = data.next_known & ~data.ends
+        data.next_known &= ~data.ends
     vars(data).update(vars(laid_out(data, footage.cameras)))
 
 

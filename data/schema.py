@@ -61,6 +61,12 @@ class Schema:
         return slice(first, first + len(names))
 
     @property
+    def latent_columns(self) -> tuple[slice, slice]:
+        """Those of the cameras' latents, and of their speeds."""
+        first, count = self.camera_columns.start, self.cameras.latents if self.cameras else 0
+        return slice(first, first + count), slice(first + count, first + 2 * count)
+
+    @property
     def vectors(self) -> tuple[str, ...]:
         """The observations that no camera gives."""
         return self.observations[: self.camera_columns.start] + self.observations[self.camera_columns.stop :]

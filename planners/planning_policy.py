@@ -78,10 +78,9 @@ class PlanningPolicy(Policy):
             raise InputError("A goal is one frame for each camera, not several.")
         if strangeness:
             say("Warning: The goal looks unlike any logged frame, so the planner may take it for something else.")
-        first = self.schema.camera_columns.start
 
         def nearness(observations: Array, actions: Array, following: Array, rewards: Array) -> Array:
-            return np.asarray(-np.linalg.norm(following[:, first : first + len(goal)] - goal, axis=1))
+            return np.asarray(-np.linalg.norm(following[:, self.schema.latent_columns[0]] - goal, axis=1))
 
         return self.with_reward(nearness)
 

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from leadline.data.frames import FRAME, SIZE
 from leadline.data.schema import Cameras
 from leadline.dynamics.latent.pretrained import Pretrained
+from leadline.dynamics.latent.settling import Settling
 from leadline.engine.storage import load_tensors, save_tensors
 from leadline.engine.typed import from_json, to_json
 
@@ -86,6 +87,7 @@ class Encoder(nn.Module):
         self.features = Components(cameras * pretrained.width, COMPONENTS) if pretrained else None
         self.network = mlp(COMPONENTS, latents)
         self.decoder = mlp(latents, COMPONENTS * (2 if pretrained else 1))
+        self.settling = Settling(latents)
         places = torch.arange(SIZE, dtype=torch.float32)
         blur = torch.softmax(-((places[:, None] - places[::2] - 0.5) ** 2) / (2 * BLUR**2), 0)
         self.register_buffer("blur", torch.where(blur > 1e-6, blur, 0))  # Denormals would slow the products.

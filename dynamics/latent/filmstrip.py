@@ -24,7 +24,7 @@ def filmstrip(diagnosis: Diagnosis) -> Array:
         states, seen, doubts = step.states, [*seen, step.next_observations], [*doubts, step.uncertainty]
 
     shown = evenly(np.arange(len(seen)), MOST_FRAMES)
-    latents = np.stack(seen, 1)[:, shown, data.schema.camera_columns][..., : data.schema.cameras.latents]
+    latents = np.stack(seen, 1)[:, shown, data.schema.latent_columns[0]]
     numbers = np.concatenate([data.footage.now[rows[:, :1]], data.footage.following[rows]], 1)[:, shown]
     height = 0.9 + 2 * len(data.schema.cameras.names)
     with sheet("Does it imagine what really happens?", STRIPS, 1, height) as drawn:

@@ -1,9 +1,14 @@
 """A Gaussian ensemble over an encoder's latent state, as in LOMPO (Rafailov et al. 2020, arXiv 2012.11547).
 
-An encoder gives some latent even for a scene that it has never seen, and the members may well agree about it. So their
-spread is widened by the strangeness of the frames that a rollout began with, whichever measure then reads it.
+The members share one encoder, so left to themselves they would agree about its mistakes. Their spread is widened in two
+ways, whichever measure then reads it:
+
+- It is never less than a share of the noise, most of which is the encoder's. Otherwise differences far too small to
+  see in a frame would count as unknown, and the penalty would keep a policy wherever the logs are thickest.
+- It grows with the strangeness of the frames that a rollout began with, since any scene gets some latent.
 """
 
+import copy
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Self
@@ -12,6 +17,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
+from torch.nn import functional
 
 from leadline.data.dataset import Dataset
 from leadline.data.scaling import Affine
@@ -21,7 +27,7 @@ from leadline.dynamics.gaussian.ensemble import Ensemble, EnsembleModel
 from leadline.dynamics.latent.encoder import Encoder
 from leadline.dynamics.latent.filmstrip import filmstrip
 from leadline.dynamics.latent.sight import Row, Sight, is_raw
-from leadline.dynamics.model import Binding
+from leadline.dynamics.model import Advance, Binding, Convert
 from leadline.dynamics.trained import Check, Forecast
 from leadline.dynamics.uncertainty import Measure, Prediction
 from leadline.engine.board import Board
@@ -29,6 +35,10 @@ from leadline.engine.runtime import Runtime
 from leadline.errors import InputError
 
 LEAST_EXPLAINED = 0.5
+# The members disagree by at least this share of the noise that they expect.
+SHARED_DOUBT = 0.3
+# The share of the way back to the latents of real frames that each imagined step takes.
+SETTLING = 0.5
 
 
 @dataclass(kw_only=True)
@@ -66,10 +76,16 @@ class Latent(Ensemble):
         """Its place among the observations."""
         return int(self.schema.camera_columns.stop) - 1
 
-    def bind(self, binding: Binding) -> EnsembleModel:
-        """A policy's own scale hides the strangeness from it, so its training needs only the plain ensemble."""
-        is_seen = binding.scaling.observations.scale[self.strangeness] > 0
-        return LatentModel(self, binding) if is_seen else super().bind(binding)
+    def units(self, standardised: bool) -> Tensor:
+        """Latents share one unit. In units of its own, the slightest of them would count as much as the main one."""
+        units = super().units(standardised)
+        for columns in self.schema.latent_columns if standardised else ():
+            units[columns] *= torch.tensor(self.spread[columns] / (self.spread[columns].max() or 1))
+        units[self.strangeness] = standardised
+        return units
+
+    def bind(self, binding: Binding) -> "LatentModel":
+        return LatentModel(self, binding)
 
     def predict(
         self, observations: Row, actions: ArrayLike, measure: str | Measure = "total", previous: Row | None = None
@@ -86,7 +102,7 @@ class Latent(Ensemble):
     def draw(self, observations: ArrayLike) -> np.ndarray:
         """The frames that rows of observations stand for, shaped (row, camera, height, width, colour)."""
         assert self.encoder is not None
-        latents = np.atleast_2d(observations)[:, self.schema.camera_columns][:, : len(self.encoder.centre)]
+        latents = np.atleast_2d(observations)[:, self.schema.latent_columns[0]]
         return self.encoder.draw(torch.tensor(latents).float()).numpy()
 
 
@@ -98,14 +114,46 @@ def _describes_frames(encoder: Encoder) -> Check:
 
 
 class LatentModel(EnsembleModel):
+    """The strangeness never changes, so its outcome is free to hold the members' doubt of the encoder."""
+
+    sides: Tensor
+    is_strangeness: Tensor
+
     def __init__(self, latent: Latent, binding: Binding) -> None:
         super().__init__(latent, binding)
         self.column, scale = latent.strangeness, binding.scaling.observations
         self.unit, self.familiar = float(scale.scale[self.column]), -float((scale.shift * scale.gain)[self.column])
+        self.latents, self.speeds = latent.schema.latent_columns
+        own = Affine.identity(self.speeds.start - self.latents.start)
+        self.to_latents, self.from_latents = Convert(scale[self.latents], own), Convert(own, scale[self.latents])
+        self.to_speeds, self.from_speeds = Convert(scale[self.speeds], own), Convert(own, scale[self.speeds])
+        encoder = latent.encoder or (binding.data.encoder if binding.data else None)
+        self.settling = copy.deepcopy(encoder.settling) if encoder else None
+
+        sides = torch.linspace(-1, 1, self.elites)
+        sides = functional.pad(sides / sides.std(correction=0), (0, self.network.highest.shape[1] - self.elites))
+        self.register_buffer("sides", sides.view(1, -1, 1, 1), persistent=False)
+        outcomes = torch.arange(self.current + 1).view(1, 1, 1, -1)
+        self.register_buffer("is_strangeness", (outcomes == self.column).float(), persistent=False)
 
     def predict(self, state: Tensor, actions: Tensor) -> Prediction:
         before, scaled, after = state.tensor_split([self.column, self.column + 1], -1)
         plain = super().predict(torch.cat([before, torch.full_like(scaled, self.familiar), after], -1), actions)
+        std = torch.where(self.is_strangeness > 0, 1e-6, plain.std)
+        noise = (std * self.units).square().sum(-1, keepdim=True).mean(1, keepdim=True).sqrt()
+        mean = torch.where(self.is_strangeness > 0, SHARED_DOUBT * noise * self.sides, plain.mean)
+        if not self.unit:  # A policy's own scale hides the strangeness.
+            return Prediction(mean, std, plain.ending)
         strangeness = (self.unit * (scaled - self.familiar)).clamp(min=0)[:, None]
-        apart = plain.mean - plain.mean[:, : self.elites].mean(1, keepdim=True)
-        return Prediction(plain.mean + strangeness * apart, plain.std * (1 + strangeness), plain.ending)
+        apart = mean - mean[:, : self.elites].mean(1, keepdim=True)
+        return Prediction(mean + strangeness * apart, std * (1 + strangeness), plain.ending)
+
+    def advance(self, state: Tensor, actions: Tensor, outcome: Tensor) -> Advance:
+        """The latents move by their new speeds, as they do in the logs. Drawn apart, the two would not agree."""
+        following, rewards, cut = super().advance(state, actions, outcome)
+        latents, speeds = self.to_latents(state[..., self.latents]), self.to_speeds(following[..., self.speeds])
+        if self.settling is not None:
+            speeds = speeds + SETTLING * self.settling(latents + speeds)
+        before, _, after = following.tensor_split([self.latents.start, self.speeds.stop], -1)
+        moved = [self.from_latents(latents + speeds), self.from_speeds(speeds)]
+        return Advance(torch.cat([before, *moved, after], -1), rewards, cut)

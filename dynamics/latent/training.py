@@ -136,8 +136,10 @@ def train_encoder(data: Dataset, seed: int, report: Callable[[int, dict[str, flo
                 with torch.no_grad():
                     found = {name: float(each) for name, each in errors(encoder, predictor, unseen[:], 0).items()}
                 report(step, found)
-    encoder.requires_grad_(False).about.explained = 1 - found["frames"]
-    _keep_principal_axes(encoder, encoder.state(sample.components))
+        encoder.requires_grad_(False).about.explained = 1 - found["frames"]
+        states = encoder.state(sample.components)
+        _keep_principal_axes(encoder, states)
+        encoder.settling.fit((states - encoder.centre) @ encoder.axes, NOISE, steps // 2)
     encoder.tolerance.copy_(_tolerance(unseen.missed))
     return encoder
 
