@@ -45,6 +45,8 @@ def with_additions(
         raise InputError(f"This job looks back {needed} row{'s' * (needed > 1)}, so --history must be at least that.")
     if modelled and not data.history_given and not schema.history:
         needed = max(needed, policy_history(data) if is_plant(data) else 0, *_reward_lags(data))
+    if schema.cameras and not (data.history_given or data.encoder):
+        needed = max(needed, 1)  # Two frames show the mean speed between them. The last action says what it is now.
     data = conformed(data, replace(schema, history=needed, limits=limits, max_move=moves, max_travel=travels))
     for text in limits:
         _check_limit(text, data)

@@ -20,7 +20,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from leadline.data.dataset import Dataset
+from leadline.data.inputs import checked_actions
 from leadline.data.scaling import Affine
+from leadline.data.schema import Array
 from leadline.dynamics.diagnostics import Diagnosis
 from leadline.dynamics.fitting import Fitting
 from leadline.dynamics.gaussian.ensemble import Ensemble, EnsembleModel
@@ -88,18 +90,31 @@ class Latent(Ensemble):
         return LatentModel(self, binding)
 
     def predict(
-        self, observations: Row, actions: ArrayLike, measure: str | Measure = "total", previous: Row | None = None
+        self,
+        observations: Row,
+        actions: ArrayLike,
+        measure: str | Measure = "total",
+        previous: Row | None = None,
+        applied: ArrayLike | None = None,
     ) -> Forecast:
-        """Observations may be frames. Speeds come from the `previous` ones, and without those all is taken as still."""
+        """Observations may be frames. Without the `previous` ones and the actions `applied` since, all is at rest."""
         rows: Any = observations
         if is_raw(observations, self.schema):
-            assert self.encoder is not None
-            sight = Sight(self.encoder, self.schema)
-            sight.last = None if previous is None else sight.latents(previous)
-            rows = sight.next_row(observations)
+            rows = self._features(observations, observations if previous is None else previous, applied)
         return super().predict(rows, actions, measure)
 
-    def draw(self, observations: ArrayLike) -> np.ndarray:
+    def _features(self, frames: Row, previous: Row, applied: ArrayLike | None) -> Array:
+        """What came before the previous frames is not known, so the speed is taken to have held."""
+        assert self.encoder is not None
+        schema, sight, speeds = self.schema, Sight(self.encoder, self.schema), self.schema.latent_columns[1]
+        before, now = sight.next_row(previous), sight.next_row(frames)
+        if not schema.history:
+            return now
+        before[..., speeds], rows = now[..., speeds], len(np.atleast_2d(now))
+        taken = np.tile(schema.padding, (rows, 1)) if applied is None else checked_actions(applied, schema, rows)
+        return np.concatenate([now, *[before, taken.reshape(*now.shape[:-1], -1)] * schema.history], -1)
+
+    def draw(self, observations: ArrayLike) -> Array:
         """The frames that rows of observations stand for, shaped (row, camera, height, width, colour)."""
         assert self.encoder is not None
         latents = np.atleast_2d(observations)[:, self.schema.latent_columns[0]]

@@ -15,7 +15,7 @@ LARGEST_SLIP = 3.0
 
 
 class Settling(nn.Module):
-    """A denoiser. Most of its examples have next to no noise, so it leaves the latents of real frames where they are."""
+    """A denoiser. Most of its examples have next to no noise, so it leaves real frames' latents where they are."""
 
     gain: Tensor
     unit: Tensor
