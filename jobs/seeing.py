@@ -10,6 +10,8 @@ import torch
 from leadline.console import say
 from leadline.data.dataset import Dataset
 from leadline.data.latents import laid_out
+from leadline.data.reading import ENCODING
+from leadline.data.schema import Cameras
 from leadline.dynamics.latent.encoder import FILE, Encoder
 from leadline.dynamics.latent.model import LEAST_EXPLAINED
 from leadline.dynamics.latent.sight import encoded
@@ -36,6 +38,9 @@ def seen_by(data: Dataset, encoder: Encoder | None) -> Dataset:
     if own is None or theirs is None or own.names != theirs.names:
         run, given = (list(each.names) if each else "none" for each in (theirs, own))
         raise InputError(f"The run's cameras are {run}, but the data's are {given}. Name the same with --images.")
+    for name in ENCODING:
+        if getattr(own, name) not in (getattr(theirs, name), getattr(Cameras, name)):
+            raise InputError(f"The earlier run's encoder is kept as it is, so leave out --{name.replace('_', '-')}.")
     if data.encoder is not None and not encoder.same_as(data.encoder):
         raise InputError("These runs have different encoders, so the latents of one mean nothing to the other.")
     return data if data.encoder else encoded(laid_out(data, replace(theirs, shapes=own.shapes)), encoder)

@@ -12,6 +12,7 @@ import leadline
 from leadline import Dataset, InputError, load_dataset
 from leadline.dynamics.diagnostics import auroc
 from leadline.dynamics.fitting import split
+from leadline.dynamics.latent.sight import Sight
 from leadline.dynamics.latent.training import train_encoder
 from leadline.engine.run_folder import RunFolder
 from leadline.jobs import judges, seeing
@@ -147,22 +148,23 @@ def test_a_run_resumes_exactly(tmp_path, monkeypatch, stage):
     assert np.array_equal(first, second)
 
 
-@pytest.mark.parametrize(("suffix", "options"), [(".onnx", {}), (".pt2", {"images": ["observations"], "history": 1})])
+@pytest.mark.parametrize(("suffix", "options"), [(".onnx", {"images": ["observations"]}), (".pt2", {"history": 0})])
 def test_the_export_takes_frames_as_the_controller_does(tmp_path, suffix, options):
     run = leadline.train("bc", logs(tmp_path, 6), tmp_path / "run", **QUICK | options)
     path, controller = leadline.export(run, tmp_path / f"policy{suffix}"), leadline.load_policy(run).controller()
     places = puck_arrays(3)["places"].transpose(1, 0, 2)[:4]
     if suffix == ".onnx":
-        session, state = onnxruntime.InferenceSession(path), np.zeros((3, 13))
+        session = onnxruntime.InferenceSession(path)
+        state = np.zeros((3, session.get_inputs()[-1].shape[1]))
     else:
-        module, state = torch.export.load(path).module(), torch.zeros(3, 13 + 1 + 27 + 2, dtype=torch.float64)
+        module, state = torch.export.load(path).module(), torch.zeros(3, 13, dtype=torch.float64)
     for place in places:
+        row = {"observations": drawn(place), "vectors": place}
         if suffix == ".onnx":
-            actions, _, state = session.run(None, {"observations": drawn(place), "state": state})
+            actions, _, state = session.run(None, row | {"applied": np.nan * place, "state": state})
         else:
-            given = torch.tensor(drawn(place)), torch.tensor(place), torch.full((3, 2), torch.nan), state
-            actions, _, state = module(*given)
-        assert np.allclose(actions, controller.act({"observations": drawn(place), "vectors": place}), atol=0.01)
+            actions, _, state = module(torch.tensor(drawn(place)), state)
+        assert np.allclose(actions, controller.act(row), atol=0.01)
 
 
 def test_fine_tuning_keeps_the_encoder_of_several_variants(tmp_path):
@@ -181,11 +183,26 @@ def test_fine_tuning_keeps_the_encoder_of_several_variants(tmp_path):
         leadline.train_dynamics(Dataset(**rows), tmp_path / "third", init=second, **options)
 
 
+def test_imagined_latents_stay_among_those_of_real_frames(model):
+    dynamics = leadline.load_dynamics(model)
+    encoder, grid = dynamics.encoder, np.mgrid[-1:1:30j, -1:1:30j].reshape(2, -1).T
+    real = torch.tensor(Sight(encoder, dynamics.schema).latents(drawn(grid))[None, :, :-1])
+    slipped = real + 0.08 * encoder.axes.any(0) * torch.randn(real.shape, generator=torch.Generator().manual_seed(0))
+    before, after = (torch.cdist(each, real).amin(-1).mean() for each in (slipped, slipped + encoder.settling(slipped)))
+    assert after < 0.8 * before and encoder.settling(real).norm(dim=-1).mean() < 0.02
+
+
+@pytest.mark.parametrize("method", ["rambo", "mobile"])
+def test_methods_that_reach_into_the_model_train_on_frames(model, data, tmp_path, method):
+    run = leadline.train(method, data, tmp_path / "run", model, steps=50, width=16, batch_size=32, **ORACLE)
+    assert not run.members[0]["diverged"] and leadline.load_policy(run).controller().act(drawn(PLACES)).std() > 0
+
+
 def test_speeds_are_the_moves_since_the_last_frame(model, data):
     seen = seen_by(load_dataset(data), encoder_of(model))
     latents, speeds = np.split(seen.observations[:, :-1].reshape(60, LENGTH, -1), 2, -1)
     assert not speeds[:, 0].any() and np.array_equal(speeds[:, 1:], np.diff(latents, axis=1)) and speeds.any()
-    assert np.array_equal(seen.next_observations[: LENGTH - 1], seen.observations[1:LENGTH])
+    assert np.array_equal(seen.next_observations[1 : LENGTH - 1], seen.observations[2:LENGTH])
     assert seen.fingerprint == load_dataset(data, latents=6).fingerprint
 
 

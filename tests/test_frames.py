@@ -23,6 +23,7 @@ from tests.puck import LENGTH, SIDE, drawn, flat, puck_arrays
 PLAY = puck_arrays()
 ROWS = flat(PLAY)
 BARE = {key: values for key, values in ROWS.items() if key != "state"}
+FIRST = np.roll(ROWS["timeouts"], 1)
 FOLLOWING = PLAY["frames"][:, 1:].reshape(ROWS["observations"].shape)
 
 
@@ -52,7 +53,7 @@ def test_a_file_of_frames_is_the_dataset_that_its_arrays_are(tmp_path, name):
     data = load_dataset(saved(tmp_path / name, ROWS))
     assert data.schema.vectors == () and data.schema.cameras.shapes == ((SIDE, SIDE, 3),)
     assert np.array_equal(frames_of(data), resized(ROWS["observations"]))
-    assert np.array_equal(data.next_known, ~ROWS["timeouts"])
+    assert np.array_equal(data.next_known, ~ROWS["timeouts"] & ~FIRST)
     assert data.fingerprint == Dataset(**BARE).fingerprint
     assert data.fingerprint != Dataset(**BARE | {"observations": ROWS["observations"] ^ 1}).fingerprint
 
@@ -80,7 +81,7 @@ def test_episode_ends_are_found_from_the_frames(tmp_path, marks):
         arrays["observations"] = drawn(places)
     data = load_dataset(saved(tmp_path / "logs.npz", arrays))
     assert np.array_equal(data.timeouts, ROWS["timeouts"]) and not data.rewards.any()
-    assert data.next_known.all() == ("next_observations" in marks)
+    assert data.next_known[~FIRST].all() == ("next_observations" in marks)
 
 
 def test_robomimic_has_its_cameras_by_name(tmp_path):
@@ -90,7 +91,7 @@ def test_robomimic_has_its_cameras_by_name(tmp_path):
         leaves |= {"obs/hand": places[:-1], "obs/view": frames[:-1], "next_obs/hand": places[1:]}
         arrays |= {f"data/demo_{demo}/{k}": v for k, v in (leaves | {"next_obs/view": frames[1:]}).items()}
     data = load_dataset(saved(tmp_path / "demos.hdf5", arrays), images=["view"])
-    assert data.schema.vectors == ("hand_0", "hand_1") and data.next_known.all()
+    assert data.schema.vectors == ("hand_0", "hand_1") and data.next_known[~FIRST].all()
     assert np.array_equal(frames_of(data, after=True), resized(FOLLOWING))
 
 
@@ -119,7 +120,7 @@ def test_minari_has_frames_among_its_observations(tmp_path, monkeypatch):
     ]
     minari.create_dataset_from_buffers("puck/random-v0", episodes, observation_space=space, action_space=box)
     data = load_dataset("puck/random-v0", images=["view"])
-    assert data.schema.vectors == ("hand_0", "hand_1") and data.next_known.all()
+    assert data.schema.vectors == ("hand_0", "hand_1") and data.next_known[~FIRST].all()
     assert np.abs(frames_of(data, after=True).astype(int) - resized(FOLLOWING)).mean() < 2  # It stores them as JPEG.
 
 

@@ -4,7 +4,6 @@ import numpy as np
 
 from leadline.data import columns
 from leadline.data.episodes import starts_of
-from leadline.data.frames import are_frames
 from leadline.data.readers.archive import Archive, join_episodes, side_by_side
 from leadline.data.reading import Contents
 
@@ -45,7 +44,7 @@ def read_version_2(archive: Archive) -> Contents:
     count = int(archive.read(["num_episodes"])["num_episodes"])
     parts = [name.removeprefix("observations_0") for name in archive.entries if name.startswith("observations_0_")]
     parts = sorted(parts, key=lambda suffix: int(suffix[1:])) or [""]
-    cameras = [part for part in parts if count and are_frames(archive.entries[f"observations_0{part}"].shape)]
+    cameras = [part for part in parts if count and len(archive.entries[f"observations_0{part}"].shape) == 4]
     leaves = [*(f"observations_{{}}{part}" for part in parts if part not in cameras), *_EPISODE]
     arrays = archive.read(leaf.format(i) for i in range(count) for leaf in leaves)
     episodes = []
