@@ -12,7 +12,7 @@ import leadline
 from leadline import Dataset, InputError, load_dataset
 from leadline.dynamics.diagnostics import auroc
 from leadline.dynamics.fitting import split
-from leadline.dynamics.latent.sight import Sight
+from leadline.dynamics.latent.settling import Settling
 from leadline.dynamics.latent.training import train_encoder
 from leadline.engine.run_folder import RunFolder
 from leadline.jobs import judges, seeing
@@ -183,13 +183,13 @@ def test_fine_tuning_keeps_the_encoder_of_several_variants(tmp_path):
         leadline.train_dynamics(Dataset(**rows), tmp_path / "third", init=second, **options)
 
 
-def test_imagined_latents_stay_among_those_of_real_frames(model):
-    dynamics = leadline.load_dynamics(model)
-    encoder, grid = dynamics.encoder, np.mgrid[-1:1:30j, -1:1:30j].reshape(2, -1).T
-    real = torch.tensor(Sight(encoder, dynamics.schema).latents(drawn(grid))[None, :, :-1])
-    slipped = real + 0.08 * encoder.axes.any(0) * torch.randn(real.shape, generator=torch.Generator().manual_seed(0))
-    before, after = (torch.cdist(each, real).amin(-1).mean() for each in (slipped, slipped + encoder.settling(slipped)))
-    assert after < 0.8 * before and encoder.settling(real).norm(dim=-1).mean() < 0.02
+def test_settling_leads_back_to_a_ring_and_not_along_it():
+    torch.manual_seed(0)
+    angles = torch.linspace(0, 2 * np.pi, 1000)
+    ring, settling = 0.4 * torch.stack([angles.cos(), angles.sin(), 0 * angles], 1), Settling(3)
+    settling.fit(ring, 0.03, 500)
+    assert settling(ring[None]).norm(dim=-1).mean() < 0.005
+    assert (1.1 * ring + settling(1.1 * ring[None]) - ring).norm(dim=-1).mean() < 0.025  # From 0.04.
 
 
 @pytest.mark.parametrize("method", ["rambo", "mobile"])
