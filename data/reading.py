@@ -98,7 +98,7 @@ class Reading:
     encoder: str | None = None
     """The Hugging Face id or folder of a pretrained vision model. It stays frozen, and its features replace pixels."""
     encoder_steps: int | None = None
-    """Updates of the encoder. By default one for every five rows, but between 300 and 6,000."""
+    """Updates of the encoder. By default one for every five rows, but between 1,000 and 6,000."""
 
     def __post_init__(self) -> None:
         for name in ("observations", "actions", "context", "next_observations", "images"):

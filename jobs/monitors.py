@@ -41,6 +41,8 @@ class ValueWatch(Monitor):
         self.ceiling = unit * torch.tensor([rewards.best_value(discount) for discount in discounts])
         # An untrained critic's guesses, and a model's rewards, may go a little over.
         self.slack = unit * torch.tensor(0.25 * rewards.typical / (1 - discounts)) + 0.1 * self.ceiling
+        if not rewards.typical:  # With no rewards at all, there is nothing to run away from.
+            self.slack = self.slack + torch.inf
         self.ran_away = torch.zeros(len(names), dtype=torch.bool)
 
     def state(self) -> dict[str, Tensor]:

@@ -20,6 +20,7 @@ from leadline.engine.storage import load_tensors, save_tensors
 from leadline.engine.typed import from_json, to_json
 
 FILE = "encoder.safetensors"
+# Stored encoders have these shapes.
 COMPONENTS, WIDTH = 192, 128
 # In pixels. Blurred, a frame changes smoothly as things move, and half as many rows and columns hold all of it.
 BLUR = 1.5

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from leadline.engine.layers import StackedMLP
 
 WIDTH, BATCH, RATE = 64, 256, 1e-2
-# In units of the encoder's noise.
+# In units of the `noise` that it is fitted for.
 LARGEST_SLIP = 3.0
 
 

@@ -37,7 +37,7 @@ REPORTS = 20
 
 
 def default_steps(rows: int) -> int:
-    return int(np.clip(rows // 5, 300, 6_000))
+    return int(np.clip(rows // 5, 1_000, 6_000))
 
 
 class Batch(NamedTuple):
@@ -139,7 +139,10 @@ def train_encoder(data: Dataset, seed: int, report: Callable[[int, dict[str, flo
         encoder.requires_grad_(False).about.explained = 1 - found["frames"]
         states = encoder.state(sample.components)
         _keep_principal_axes(encoder, states)
-        encoder.settling.fit((states - encoder.centre) @ encoder.axes, NOISE, steps // 2)
+        # Where frames barely move in a step, the errors of a coarser denoiser would outweigh their speed.
+        latents = (states - encoder.centre) @ encoder.axes
+        pace = latents[sample.which[1:]].diff(dim=0).square().sum(-1).mean().sqrt()
+        encoder.settling.fit(latents, float(pace.clamp(NOISE / 1000, NOISE)), steps // 2)
     encoder.tolerance.copy_(_tolerance(unseen.missed))
     return encoder
 
