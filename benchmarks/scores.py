@@ -3,7 +3,8 @@
     python benchmarks/scores.py hopper.hdf5=Hopper-v5 walker2d-medium-v2 --methods mopo morel bc --out runs/scores
 
 A dataset is DATA=ENV, or a D4RL name or Minari id alone, which brings its own environment. Run the same command again
-to continue after an interruption. Each dataset's ensemble is trained once. The curves are in report.html in --out.
+to continue after an interruption. Each seed has its own ensemble, which its methods share. The curves are in
+report.html in --out.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import re
 import sys
 from contextlib import redirect_stdout
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import leadline
@@ -42,10 +44,10 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--preset", default="default", choices=["default", "paper"])
     parser.add_argument("--options", type=json.loads, default={}, help='more for leadline.train: {"steps": 10000}')
-    parser.add_argument("--ray", help="a Ray cluster's address, or local: each method on each dataset is one task")
+    parser.add_argument("--ray", help="a Ray cluster's address, or local: each run is one task")
     args = parser.parse_args()
     # Other options get other folders, so that a finished run is never mistaken for the one asked for.
-    variant = ",".join([f"seeds={args.seeds}", *(f"{name}={value}" for name, value in sorted(args.options.items()))])
+    variant = ",".join(f"{name}={value}" for name, value in sorted(args.options.items())) or "defaults"
 
     datasets, rows, ensembles, runs = {}, [], {}, []
     for argument in args.datasets:
@@ -56,12 +58,14 @@ def main() -> None:
             raise SystemExit(f"{source} names no environment. Give it as {source}=ENV.")
         folder = args.out / f"{Path(name).name}-{data.fingerprint[:8]}" / args.preset
         rows.append((name, data, env, folder / env / variant))
-        for method in args.methods:
-            options = {"env": env, "seeds": args.seeds, "preset": args.preset, **args.options}
+        for seed, method in product(range(args.seeds), args.methods):
+            shared = {"seed": seed, "preset": args.preset}
+            options = {"env": env, **shared, **args.options}
             if choose_method(method).model_based:
-                options["dynamics"], start = folder / "dynamics", partial(leadline.train_dynamics, preset=args.preset)
-                ensembles[folder] = partial(finish, folder / "dynamics", source, start)
-            runs.append(partial(finish, rows[-1][-1] / method, source, partial(leadline.train, method, **options)))
+                model = options["dynamics"] = folder / f"dynamics-{seed}"
+                ensembles[model] = partial(finish, model, source, partial(leadline.train_dynamics, **shared))
+            start = partial(leadline.train, method, **options)
+            runs.append(partial(finish, rows[-1][-1] / f"{method}-{seed}", source, start))
 
     with redirect_stdout(sys.stderr), pool_at(args.ray, choose_device(args.options.get("device"))) as (pool, _):
         pool(datasets, list(ensembles.values()))
@@ -74,7 +78,8 @@ def main() -> None:
         low, high = data.reference_for(env) or (0, 100)  # With no reference, the score is the return itself.
         cells = [as_text(name), f"{100 * (data.returns.mean() - low) / (high - low):.1f}"]
         for method in args.methods:
-            members = RunFolder(folder / method).read("summary.json")["members"]
+            summaries = [RunFolder(folder / f"{method}-{seed}").read("summary.json") for seed in range(args.seeds)]
+            members = [member for summary in summaries for member in summary["members"]]
             scores = [100 * (each["return"] - low) / (high - low) for each in members if not each["diverged"]]
             cells.append(spread(scores) + " (some diverged)" * (len(scores) < args.seeds))
         print(f"| {' | '.join(cells)} |")

@@ -11,11 +11,11 @@ from leadline.planners.gradient import learnable
 
 # The relative time that each part needs, for each of its members.
 EFFORT = {
-    "dynamics": 9, "judge": 8, "bc": 4, "clone": 1, "pid": 3, "gradient": 32, "iql": 5, "cql": 3, "morel": 7,
-    "mopo": 5.5,
+    "dynamics": 9, "judge": 8, "bc": 3, "clone": 1, "pid": 3, "gradient": 38, "iql": 5, "cql": 3, "morel": 8,
+    "mopo": 7,
 }  # fmt: skip
 # In a plant's model SAC is rarely the pick, so it gets fewer updates.
-MOST_STEPS, MOST_IN_A_PLANT = 16_000, 6_000
+MOST_STEPS, MOST_IN_A_PLANT = 12_000, 6_000
 
 
 def candidates_for(data: Dataset, steps: int | None) -> dict[str, Candidate]:
@@ -32,7 +32,7 @@ def candidates_for(data: Dataset, steps: int | None) -> dict[str, Candidate]:
     # The clone stands in when nothing is better, so it keeps its full size.
     return {
         "bc": Candidate({"steps": steps or whole_blocks(usual / 2)}, {}),
-        baseline: Candidate({"steps": usual, "width": 128, "batch_size": 128}, sweep),
+        baseline: Candidate({"steps": usual, "width": 128}, sweep),
         "morel": Candidate({"steps": usual}, {}),
         "mopo": Candidate({"steps": usual}, {"penalty": [0.5, 1, 2]}),
     }

@@ -36,7 +36,7 @@ WORTH_COMPILING = 3_000_000
 ADAPTATION = 0.02
 # What MOPO's code changes from the published SAC, and its schedule of rollouts. Later methods took them over.
 MBPO_PAPER: dict[str, Any] = {
-    "steps": 3_000_000, "batch_size": 256, "width": 256, "actor_rate": 1e-4, "actor_anneal": 1,
+    "steps": 3_000_000, "width": 256, "actor_rate": 1e-4, "actor_anneal": 1,
     "temperature_rate": 1e-4, "horizon": 5, "real_share": 0.05,
     "rollout_every": 1_000, "rollout_rows": 250_000, "rounds_kept": 5, "jolt": 0,
 }  # fmt: skip
@@ -59,7 +59,7 @@ class Rollouts(Rows):
     lanes: Size | None = None
     """Rollouts that run side by side. By default, as many as suit the device."""
     jolt: Annotated[float, Range(0)] = 0.0
-    """Between steps, push each rollout off its course by this many of the model's standard deviations."""
+    """Between steps, push each rollout off its course by up to this many of the model's standard deviations."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -100,6 +100,8 @@ class Lanes(nn.Module):
 
     states: Tensor
     jolts: Tensor
+    roughness: Tensor
+    """The size of each lane's jolts. Calm lanes show where the policy itself goes."""
     steps_left: Tensor
 
     def __init__(self, policy: Actor, setup: Setup, settings: Settings, width: int, jolt: float) -> None:
@@ -110,12 +112,13 @@ class Lanes(nn.Module):
         self.register_buffer("states", torch.zeros(len(settings.horizon), width, self.model.width))
         self.register_buffer("steps_left", torch.zeros(len(settings.horizon), width))
         self.register_buffer("jolts", torch.zeros(len(settings.horizon), width, self.model.current + 1))
+        self.register_buffer("roughness", torch.linspace(0, jolt, width).view(1, width, 1))
 
     def jolted_step(self, states: Tensor, actions: Tensor, noise: Noise) -> tuple[Step, Tensor]:
         model, prediction = self.model, self.model.predict(states, actions)
         outcome = model.sample(states, prediction, noise, None)
         self.jolts.copy_(PERSISTENCE * self.jolts + math.sqrt(1 - PERSISTENCE**2) * noise.normal(*outcome.shape[1:]))
-        jolted = outcome + self.jolt * prediction.std.mean(1) * self.jolts
+        jolted = outcome + self.roughness * prediction.std.mean(1) * self.jolts
         return model.transition(states, actions, prediction, outcome)[0], model.advance(states, actions, jolted).state
 
     def forward(self, starts: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
