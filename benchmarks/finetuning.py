@@ -51,7 +51,7 @@ def from_nothing(args: argparse.Namespace, seed: int) -> dict:
 
 
 def online(args: argparse.Namespace, seed: int) -> dict:
-    done(offline := args.out / f"offline-{seed}", partial(leadline.train, "mopo", args.logs, env=ENV, seed=seed))
+    done(offline := args.out / "offline", partial(leadline.train, "mopo", args.logs, env=ENV))
     run = done(args.out / f"online-{seed}", partial(leadline.online, ENV, init=offline, seed=seed))
     scores = np.array([point["score"] for point in run["curve"]])
     dip = (np.maximum.accumulate(scores) - scores).max()

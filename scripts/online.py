@@ -52,7 +52,7 @@ def online(
         member: Which of that run's policies. By default the pick of `auto`, or the first that did not diverge.
         data: That run's dataset, if it has moved or never came from a file.
         every: Steps between rounds of learning. By default 100, or 1,000 if there is a model to update.
-        updates: Updates of the policy for each step. By default 1.
+        updates: Updates of the policy for each step. By default 1, or 2 if there is a model.
         workers: Processes of a3c, each with its own environment. By default 4.
         dynamics_steps: The most updates of the model in each round.
         checks: How often the policy is measured on the way, in episodes from which nothing is learned.

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from leadline.dynamics.gaussian.ensemble import Ensemble
 
 # Short and gentle, and unused weights do not fade: what the new logs do not contradict should stay.
-FINE_TUNING = {"steps": 2_000, "rate": 2e-3, "anneal": 1.0, "memory": 0.0}
+FINE_TUNING = {"steps": 1_000, "rate": 5e-3, "anneal": 1.0, "memory": 0.0}
 
 
 def continued_config(earlier: "Ensemble", usual: EnsembleConfig, settings: Mapping[str, Any]) -> EnsembleConfig:

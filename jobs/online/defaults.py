@@ -7,6 +7,7 @@ from leadline.engine.record import Online
 from leadline.engine.runtime import Runtime
 from leadline.errors import InputError
 from leadline.evaluation.simulator import Env
+from leadline.jobs.methods import METHODS, built_in
 from leadline.jobs.online.agent import RANDOM_STEPS, Agent, on_policy, updates_by
 from leadline.jobs.online.experience import Experience, schema_of
 from leadline.planners.mpc import Planning
@@ -15,15 +16,18 @@ from leadline.policies.method import Method, Rows
 from leadline.policies.sac import sac
 
 # Steps between rounds of learning, without a model and with one, and the model's updates in each.
-ROUND, MODEL_ROUND, MODEL_UPDATES = 100, 1_000, 300
-WORKERS = 4
+ROUND, MODEL_ROUND, MODEL_UPDATES = 100, 1_000, 400
+UPDATES_IN_A_MODEL, WORKERS = 2, 4
 
 FROM_NOTHING = {"cloning": 0, "temperature": 0.05, "entropy_backup": 1}
+# Real steps now show a policy its mistakes, so rollouts need not look far for them, nor the policy keep to the logs.
+IN_A_MODEL = {"cloning": 0, "horizon": 5, "jolt": 0, "penalty": 0.3, "discount": 0.99, "target_rate": 0.02}
 ON_POLICY = {"real_share": 1, "cloning": 0, "batch_size": 64}
 ON_POLICY_FROM_NOTHING = {"width": 64, "actor_rate": 1e-3, "critic_rate": 3e-3}
 
 
 def suited_to_online(method: Method, from_nothing: bool) -> Method:
+    """Settings that are not a built-in method's own defaults were chosen, and stay."""
     has_critic = "discount" in method.hints() and not isinstance(method, Planning)
     if not has_critic or not (type(method.source) is Rows or isinstance(method.source, Rollouts) or on_policy(method)):
         raise InputError(
@@ -32,8 +36,9 @@ def suited_to_online(method: Method, from_nothing: bool) -> Method:
         )
     if on_policy(method):
         return method.changed(ON_POLICY | (ON_POLICY_FROM_NOTHING if from_nothing else {}))
-    wanted = FROM_NOTHING if from_nothing else {}
-    return method.changed({name: value for name, value in wanted.items() if name in method.hints()})
+    wanted = (IN_A_MODEL if method.model_based else {}) | (FROM_NOTHING if from_nothing else {})
+    own, usual = method.values(), built_in(method.name).values() if method.name in METHODS else {}
+    return method.changed({name: wanted[name] for name in wanted if name in usual and own[name] == usual[name]})
 
 
 def sac_from_nothing(env: Env, steps: int, seed: int, runtime: Runtime) -> Agent:
@@ -70,7 +75,7 @@ def plan_for(
     plan = Online(
         steps=int(steps),
         every=int(every or (MODEL_ROUND if method.model_based else ROUND)),
-        updates=float(updates or 1),
+        updates=float(updates or (UPDATES_IN_A_MODEL if method.model_based else 1)),
         random=RANDOM_STEPS * from_nothing,
         workers=int(workers or WORKERS) * (method.name == "a3c"),
         checks=int(checks),
