@@ -24,7 +24,7 @@ ENV = "HalfCheetah-v4"
 SAC = {"method": "sac", "steps": 100_000, "width": 128, "actor_rate": 1e-3, "critic_rate": 1e-3}
 # What multiplies each robot's masses, its motors' strength and its joints' damping. The last robot is the new one.
 ROBOTS = [(0.7, 1.0, 0.8), (1.4, 1.2, 1.0), (1.0, 0.7, 1.3), (0.9, 1.3, 1.4), (1.25, 0.85, 0.75)]
-PRETRAINING_ROWS, NEW_ROWS = 10_000, 2_000
+PRETRAINING_ROWS, PRETRAINING_STEPS, NEW_ROWS = 10_000, 7_500, 1_000
 
 
 def robot(mass: float, strength: float, damping: float) -> gymnasium.Env:
@@ -69,14 +69,14 @@ def logs(args: argparse.Namespace, number: int, rows: int, seed: int) -> list[Pa
 
 def variants(args: argparse.Namespace, seed: int) -> dict:
     new, found = len(ROBOTS) - 1, {}
-    others = [logs(args, number, PRETRAINING_ROWS, seed) for number in range(new)]
-    fit = partial(leadline.train_dynamics, seed=seed, figures=False)
-    done(pretrained := args.out / f"pretrained-{seed}", partial(fit, others, variants=True))
+    others = [logs(args, number, PRETRAINING_ROWS, 0) for number in range(new)]
+    fit = partial(leadline.train_dynamics, figures=False)
+    done(pretrained := args.out / "pretrained", partial(fit, others, variants=True, steps=PRETRAINING_STEPS))
     test = leadline.load_dataset(logs(args, new, 10_000, 99))
     changes = np.c_[test.next_observations - test.observations, test.rewards]
-    for name, times, init in (("fine-tuned", 1, pretrained), ("from nothing", 1, None), ("from nothing", 5, None)):
+    for name, times, init in (("fine-tuned", 1, pretrained), ("from nothing", 5, None)):
         data, folder = logs(args, new, times * NEW_ROWS, seed), args.out / f"{name}-{times}-{seed}".replace(" ", "-")
-        done(folder / "model", partial(fit, data, init=init))
+        done(folder / "model", partial(fit, data, init=init, seed=seed))
         guess = leadline.load_dynamics(folder / "model").predict(test.observations, test.actions)
         errors = (np.c_[guess.next_observations - test.observations, guess.rewards] - changes) / changes.std(0)
         mopo = partial(leadline.train, "mopo", data, dynamics=folder / "model", env=f"Robot{new}-v0", seed=seed)
@@ -87,9 +87,8 @@ def variants(args: argparse.Namespace, seed: int) -> dict:
 
 def a3c(args: argparse.Namespace, seed: int) -> dict:
     options = {"steps": 60_000, "seed": seed, "checks": 0, "episodes": 100}
-    start = partial(leadline.online, "CartPole-v1", **options)
-    runs = {name: done(args.out / f"{name}-{seed}", partial(start, method=name)) for name in ("a2c", "a3c")}
-    return {f"{name} on CartPole": run["members"][0]["return"] for name, run in runs.items()}
+    run = done(args.out / f"a3c-{seed}", partial(leadline.online, "CartPole-v1", method="a3c", **options))
+    return {"a3c on CartPole": run["members"][0]["return"]}
 
 
 def main() -> None:

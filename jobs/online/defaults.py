@@ -22,6 +22,8 @@ UPDATES_IN_A_MODEL, WORKERS = 2, 4
 FROM_NOTHING = {"cloning": 0, "temperature": 0.05, "entropy_backup": 1}
 # Real steps now show a policy its mistakes, so rollouts need not look far for them, nor the policy keep to the logs.
 IN_A_MODEL = {"cloning": 0, "horizon": 5, "jolt": 0, "penalty": 0.3, "discount": 0.99, "target_rate": 0.02}
+# At its offline rates, a trained policy wanders by more than it gains.
+IN_A_MODEL |= {"actor_rate": 3e-4, "actor_anneal": 1, "critic_anneal": 1}
 ON_POLICY = {"real_share": 1, "cloning": 0, "batch_size": 64}
 ON_POLICY_FROM_NOTHING = {"width": 64, "actor_rate": 1e-3, "critic_rate": 3e-3}
 
