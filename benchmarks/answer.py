@@ -21,7 +21,8 @@ CHECKOUT = Path(__file__).resolve().parent.parent
 
 def install(commit: str, site: Path) -> None:
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--upgrade", "--target", str(site)]
-    subprocess.run([*pip, f"git+{CHECKOUT.as_uri()}@{commit}"], check=True)
+    exact = subprocess.check_output(["git", "rev-parse", commit], cwd=CHECKOUT, text=True).strip()
+    subprocess.run([*pip, f"git+{CHECKOUT.as_uri()}@{exact}"], check=True)
 
 
 def timed(command: list[str], site: Path, run: Path, seed: int) -> dict[str, float]:
