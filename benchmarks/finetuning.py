@@ -24,7 +24,7 @@ ENV = "HalfCheetah-v4"
 SAC = {"method": "sac", "steps": 100_000, "width": 128, "actor_rate": 1e-3, "critic_rate": 1e-3}
 # What multiplies each robot's masses, its motors' strength and its joints' damping. The last robot is the new one.
 ROBOTS = [(0.7, 1.0, 0.8), (1.4, 1.2, 1.0), (1.0, 0.7, 1.3), (0.9, 1.3, 1.4), (1.25, 0.85, 0.75)]
-PRETRAINING_ROWS, PRETRAINING_STEPS, NEW_ROWS = 10_000, 7_500, 1_000
+PRETRAINING_ROWS, NEW_ROWS, POLICY_UPDATES = 10_000, 1_000, 6_000
 
 
 def robot(mass: float, strength: float, damping: float) -> gymnasium.Env:
@@ -71,7 +71,7 @@ def variants(args: argparse.Namespace, seed: int) -> dict:
     new, found = len(ROBOTS) - 1, {}
     others = [logs(args, number, PRETRAINING_ROWS, 0) for number in range(new)]
     fit = partial(leadline.train_dynamics, figures=False)
-    done(pretrained := args.out / "pretrained", partial(fit, others, variants=True, steps=PRETRAINING_STEPS))
+    done(pretrained := args.out / "pretrained", partial(fit, others, variants=True))
     test = leadline.load_dataset(logs(args, new, 10_000, 99))
     changes = np.c_[test.next_observations - test.observations, test.rewards]
     for name, times, init in (("fine-tuned", 1, pretrained), ("from nothing", 5, None)):
@@ -80,13 +80,14 @@ def variants(args: argparse.Namespace, seed: int) -> dict:
         guess = leadline.load_dynamics(folder / "model").predict(test.observations, test.actions)
         errors = (np.c_[guess.next_observations - test.observations, guess.rewards] - changes) / changes.std(0)
         mopo = partial(leadline.train, "mopo", data, dynamics=folder / "model", env=f"Robot{new}-v0", seed=seed)
+        mopo = partial(mopo, steps=POLICY_UPDATES)
         found[f"{name}, {times * NEW_ROWS:,} rows: error"] = np.sqrt(np.mean(errors**2))
         found[f"{name}, {times * NEW_ROWS:,} rows: return"] = done(folder / "mopo", mopo)["members"][0]["return"]
     return found
 
 
 def a3c(args: argparse.Namespace, seed: int) -> dict:
-    options = {"steps": 60_000, "seed": seed, "checks": 0, "episodes": 100}
+    options = {"steps": 80_000, "seed": seed, "checks": 4, "episodes": 20}
     run = done(args.out / f"a3c-{seed}", partial(leadline.online, "CartPole-v1", method="a3c", **options))
     return {"a3c on CartPole": run["members"][0]["return"]}
 

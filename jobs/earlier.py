@@ -178,9 +178,8 @@ def _recall_rows(model: Dynamics, record: Record, data: Dataset) -> None:
 
     # Its scaling holds the exact mean of its rows, which no other stretch of that length will have.
     columns, count = own_columns(model.schema), record.data.rows
-    sums = np.cumsum(
-        np.vstack([np.zeros(len(columns)), data.observations[:, columns] - model.inputs.shift[columns]]), 0
-    )
+    centred = data.observations[:, columns] - model.inputs.shift[columns]
+    sums = np.pad(centred.cumsum(0), ((1, 0), (0, 0)))
     gaps = np.abs((sums[count:] - sums[:-count]) / count * model.inputs.gain[columns]).max(1)
     if len(gaps) and gaps.min() < 1e-7:
         return lineage.remember(model, rows_of(data, gaps.argmin() + np.arange(count)), held_out)

@@ -64,7 +64,7 @@ class OnlineSetup(Setup):
 
 @dataclass
 class Agent:
-    """All that it holds follows from its `state` and its experience, so `begin` can also take it up again."""
+    """All but its trainer's state follows from its experience and `absorbed`, so `begin` can also take it up again."""
 
     method: Method
     seed: int
@@ -139,9 +139,8 @@ class Agent:
             return (rng.choice(schema.choices) if rng.random() < RANDOM_CHOICE else action), np.nan
         action = np.clip(rng.normal(action, NOISE * self.scaling.actions.scale), schema.low, schema.high)
         if policy.actuators.needed:
-            action = policy.actuators(torch.tensor(action)[None, None], torch.tensor(features)[None, None])[
-                0, 0
-            ].numpy()
+            asked, seen = (torch.tensor(values)[None, None] for values in (action, features))
+            action = policy.actuators(asked, seen)[0, 0].numpy()
         return action, np.nan
 
     def data(self, played: int) -> Dataset:

@@ -11,6 +11,7 @@ from leadline.jobs.methods import METHODS, built_in
 from leadline.jobs.online.agent import RANDOM_STEPS, Agent, on_policy, updates_by
 from leadline.jobs.online.experience import Experience, schema_of
 from leadline.planners.mpc import Planning
+from leadline.planners.policy_gradient import A2CConfig
 from leadline.planners.rollouts import Rollouts
 from leadline.policies.method import Method, Rows
 from leadline.policies.sac import sac
@@ -24,12 +25,12 @@ FROM_NOTHING = {"cloning": 0, "temperature": 0.05, "entropy_backup": 1}
 IN_A_MODEL = {"cloning": 0, "horizon": 5, "jolt": 0, "penalty": 0.3, "discount": 0.99, "target_rate": 0.02}
 # At its offline rates, a trained policy wanders by more than it gains.
 IN_A_MODEL |= {"actor_rate": 3e-4, "actor_anneal": 1, "critic_anneal": 1}
-ON_POLICY = {"real_share": 1, "cloning": 0, "batch_size": 64}
+ON_POLICY = {"real_share": 1, "cloning": 0, "batch_size": 32, "segment": 32}
 ON_POLICY_FROM_NOTHING = {"width": 64, "actor_rate": 1e-3, "critic_rate": 3e-3}
 
 
 def suited_to_online(method: Method, from_nothing: bool) -> Method:
-    """Settings that are not a built-in method's own defaults were chosen, and stay."""
+    """An off-policy method keeps any setting that was chosen: all but a built-in method's own defaults."""
     has_critic = "discount" in method.hints() and not isinstance(method, Planning)
     if not has_critic or not (type(method.source) is Rows or isinstance(method.source, Rollouts) or on_policy(method)):
         raise InputError(
@@ -37,7 +38,9 @@ def suited_to_online(method: Method, from_nothing: bool) -> Method:
             "with the run's policy and then `train --init`."
         )
     if on_policy(method):
-        return method.changed(ON_POLICY | (ON_POLICY_FROM_NOTHING if from_nothing else {}))
+        wanted = ON_POLICY | (ON_POLICY_FROM_NOTHING if from_nothing else {})
+        wanted |= {"trace": 0.95} if method.values().get("trace") == A2CConfig.trace else {}
+        return method.changed({name: value for name, value in wanted.items() if name in method.hints()})
     wanted = (IN_A_MODEL if method.model_based else {}) | (FROM_NOTHING if from_nothing else {})
     own, usual = method.values(), built_in(method.name).values() if method.name in METHODS else {}
     return method.changed({name: wanted[name] for name in wanted if name in usual and own[name] == usual[name]})

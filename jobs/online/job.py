@@ -147,7 +147,7 @@ class OnlineJob:
         updates = int(agent.trainer.learner.step)
         member = {"method": record.method, "seed": agent.seed, "settings": record.settings, "swept": {}}
         member |= curve[-1] | {"steps": updates, "diverged": False, "overestimated": False, "dropped": False}
-        rate = agent.trainer.updates_per_second if agent.trainer.seconds else 0.0
+        rate = agent.trainer.updates_per_second
         summary = {"method": record.method, "steps": updates, "updates_per_second": rate, "env": self.env}
         return summary | {"runtime": str(agent.runtime), "shared_ensemble": False, "members": [member], "curve": curve}
 

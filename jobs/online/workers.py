@@ -5,6 +5,7 @@ for another or takes a lock to update them, so the order of updates, and with it
 """
 
 import signal
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
@@ -47,6 +48,7 @@ def interact_apart(env: Env, agent: Agent, make_env: Callable[[], Env]) -> Itera
             stack.callback(worker.join)
             stack.callback(worker.terminate)
         held: list[Row] = []
+        began = time.perf_counter() - float(agent.trainer.seconds)
         while workers:
             for pipe in wait(list(workers)):
                 try:
@@ -54,6 +56,7 @@ def interact_apart(env: Env, agent: Agent, make_env: Callable[[], Env]) -> Itera
                 except EOFError:
                     _check_ended_well(workers.pop(pipe))
                     continue
+                agent.trainer.seconds.fill_(time.perf_counter() - began)
                 yield from _recorded(agent, held)
                 held = episode
         # The last episode is kept back until every worker has made its last update.
