@@ -25,9 +25,9 @@ def earlier_model(run: RunFolder, using: Using = ()) -> Dynamics:
     return kinds.load(init_folder(run), using)
 
 
-def new_to(earlier: Dynamics, data: Dataset) -> Dataset:
+def new_to(earlier: Dynamics, data: Dataset, quiet: bool = False) -> Dataset:
     """The rows on which to judge whatever starts from this model."""
-    return _only(data, lineage.unmet(earlier, data))
+    return _only(data, lineage.unmet(earlier, data), quiet)
 
 
 def unpretrained(data: Dataset, run: RunFolder, using: Using = ()) -> Dataset:
@@ -57,7 +57,7 @@ def _models(run: RunFolder, using: Using) -> tuple[Dynamics | None, Dynamics | N
     return own, earlier_model(run, using) if record.init and (init_folder(run) / FILE).is_file() else None
 
 
-def _only(data: Dataset, rows: Array) -> Dataset:
+def _only(data: Dataset, rows: Array, quiet: bool = False) -> Dataset:
     if len(rows) == len(data):
         return data
     if np.count_nonzero(data.next_known[rows]) < LEAST_ROWS:
@@ -65,5 +65,6 @@ def _only(data: Dataset, rows: Array) -> Dataset:
             "The model was pretrained on all or nearly all of these rows, and nothing is judged on such rows. Give "
             "newer logs, or train on these without --init."
         )
-    say(f"The model was pretrained on {len(data) - len(rows):,} of these rows, so verdicts leave them out.")
+    if not quiet:
+        say(f"The model was pretrained on {len(data) - len(rows):,} of these rows, so verdicts leave them out.")
     return rows_of(data, rows)

@@ -88,7 +88,7 @@ def auto(
         earlier.check_rows(data)
         if name_of(earlier.kind()) not in KINDS:
             raise InputError("`auto` works with the built-in models only. Use `train --init`.")
-        Episodes.of(new_to(earlier.needed_model(), data), horizon)
+        Episodes.of(new_to(earlier.needed_model(), data, quiet=True), horizon)
         candidates = {name: _shaped(name, each, data, earlier) for name, each in candidates.items()}
     Episodes.of(data, horizon)
     if env is not None:
