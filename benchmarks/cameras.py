@@ -10,7 +10,6 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 import gymnasium
-import h5py
 import numpy as np
 from gymnasium.envs.classic_control import PendulumEnv
 
@@ -39,20 +38,21 @@ def returns(run, env, episodes=10):
 
 def pendulum(out):
     data = once(leadline.collect, "Pendulum-v1", out=out / "pendulum.hdf5", rows=30_000, pixels=True)
-    for seed in range(SEEDS):
-        run = once(leadline.train, "mopo", data, out=out / f"pendulum{seed}", seed=seed)
-        report(f"Pendulum, seed {seed}", returns(run, "Pendulum-v1"))
+    first = once(leadline.train, "mopo", data, out=out / "pendulum0")
+    others = once(leadline.train, "mopo", data, out=out / "pendulum1", dynamics=first, seed=1, seeds=SEEDS - 1)
+    report("Pendulum", returns(first, "Pendulum-v1") + returns(others, "Pendulum-v1"))
 
 
 def pole(out):
-    env = "InvertedPendulum-v5"
+    """The usual camera loses sight of the pole near the ends of the rail, so this one stands further back."""
+    env, usual = "WholePole-v0", gymnasium.spec("InvertedPendulum-v5")
+    gymnasium.register(
+        env, usual.entry_point, max_episode_steps=1000, kwargs={"default_camera_config": {"distance": 3}}
+    )
     data = once(leadline.collect, env, out=out / "pole.hdf5", policy="sac", replay=True, rows=15_000, pixels=True)
-    with h5py.File(data) as file:
-        arrays = [file[key][:] for key in ("infos/states", "actions", "rewards", "terminals", "timeouts")]
-        states = leadline.Dataset(*arrays, action_bounds=file["metadata/action_bounds"][:])
-    for name, method, logs in (("frames", "mopo", data), ("frames", "bc", data), ("states", "mopo", states)):
-        run = once(leadline.train, method, logs, out=out / f"pole-{method}-{name}", seeds=SEEDS)
-        report(f"{method} from {name}", returns(run, env, 5))
+    for method in ("mopo", "bc"):
+        run = once(leadline.train, method, data, out=out / f"pole-{method}-frames", seeds=SEEDS)
+        report(f"{method}, of at most 1,000", returns(run, env, 5))
 
 
 def reachers(out):
@@ -142,7 +142,7 @@ def variants(out, rows=1000):
     pretrained, test = once(leadline.train_dynamics, others, out=out / "rods", variants=True), np.load(logs(0, 4000, 9))
     for seed in range(SEEDS):
         for name, count, init in (("fine-tuned", rows, pretrained), ("from-nothing", 5 * rows, None)):
-            options = {"seed": seed, "init": init, "steps": 5000, "compile": "off"}
+            options = {"seed": seed, "init": init, "steps": 5000, "batch_size": 128, "compile": "off"}
             run = once(leadline.train, "mopo", logs(0, count, seed), out=out / f"rod-{name}{seed}", **options)
             report(f"Seed {seed}, {name}: error, return", [reward_error(run, test), *returns(run, "Rod0-v0", 20)])
 

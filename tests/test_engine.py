@@ -176,3 +176,16 @@ def test_the_table_gives_back_the_datasets_transitions(has_next):
         np.testing.assert_allclose(getattr(batch, name), getattr(data, name).astype(float), rtol=1e-6, err_msg=name)
     np.testing.assert_array_equal(batch.next_actions[:11], data.actions[[*range(1, 10), 9, 11]])
     assert batch.real.all() and not batch.penalties.any()
+
+
+def test_a_residual_layer_adds_to_its_input():
+    network = StackedMLP([1, 2, 2, 1], residual=True)
+    for weight, bias in network.layers():
+        weight.data.fill_(1), bias.data.zero_()
+    assert network(torch.full((1, 1, 1, 1), 3.0)).item() == 2 * (3 + 6) and not network.fusable
+
+
+@pytest.mark.parametrize(("asked", "size", "compiled"), [("auto", 9, False), ("auto", 10, True), ("on", 9, True)])
+def test_a_small_part_of_a_job_is_compiled_only_on_request(asked, size, compiled, monkeypatch):
+    monkeypatch.setattr("leadline.engine.runtime._can_compile", lambda: True)
+    assert choose_runtime("cpu", "auto", asked, 10**6).on(None).for_part(size, 10).compiled == compiled

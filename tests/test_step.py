@@ -132,3 +132,16 @@ def test_a_learner_can_follow_the_gradient_of_a_known_reward_through_the_model(p
     method = leadline.Method("through", config, ThroughTheModel, source=Starts(), pessimism=Halt(), compiles=False)
     run = leadline.train(method, slider_data(), tmp_path, placed, "Slider-v0", reward_function=distance)
     assert run.members[0]["return"] > -2
+
+
+def test_jolts_fall_between_rows_last_a_few_steps_and_grow_from_lane_to_lane(slider_models):
+    model = leadline.load_dynamics(slider_models[False])
+    trainer = small_trainer("mopo", ensemble=model, seeds=1, lanes=400, rollout_rows=400, jolt=2)
+    imagination = trainer.source.imagination
+    rows = Transitions.unpack(imagination.run(0, 12, [0])[0, ..., :-2], imagination.space)
+    lanes = imagination.lanes
+    std = lanes.model.predict(rows.observations[:-1], rows.actions[:-1]).std.mean(1) * lanes.model.from_outputs.gain
+    jolts = ((rows.observations[1:] - rows.next_observations[:-1]) / std[..., :2])[5:, :, 0]
+    assert not jolts[:, 0].any()
+    assert [jolts[:, 150:250].std(), jolts[:, 350:].std()] == pytest.approx([1, 1.87], rel=0.15)
+    assert np.corrcoef(jolts[1:].flatten(), jolts[:-1].flatten())[0, 1] == pytest.approx(0.7, abs=0.06)

@@ -39,12 +39,17 @@ def test_runs_of_format_2_plan_act_predict_and_resume(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "before", "after"), [("format-2/rambo", 1.43895, 1.43224), ("format-3/mopo", 1.42409, 1.42281)]
+    ("name", "reward", "before", "after"),
+    [
+        ("format-2/rambo", -0.51172, 1.43895, 1.43224),
+        ("format-3/mopo", -0.51172, 1.42409, 1.42281),
+        ("format-4/mopo", -0.44338, 1.51833, 1.51722),
+    ],
 )
-def test_an_interrupted_run_ends_where_its_own_version_took_it(name, before, after, tmp_path):
+def test_an_interrupted_run_ends_where_its_own_version_took_it(name, reward, before, after, tmp_path):
     run = shutil.copytree(STORED.parent / name, tmp_path / "run")
     assert leadline.load_policy(run).act([0.5, 0.25]) == pytest.approx([before], abs=1e-4)
-    assert leadline.load_dynamics(run).predict([0.5, 0.25], [1]).rewards == pytest.approx(-0.51172, abs=1e-4)
+    assert leadline.load_dynamics(run).predict([0.5, 0.25], [1]).rewards == pytest.approx(reward, abs=1e-4)
     assert leadline.load_policy(leadline.resume(run, DATA)).act([0.5, 0.25]) == pytest.approx([after], abs=2e-4)
 
 
