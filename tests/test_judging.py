@@ -11,6 +11,7 @@ from leadline.engine import loop
 from leadline.engine.record import Candidate
 from leadline.engine.trainer import Trainer
 from leadline.jobs import contest, judges, prepare
+from leadline.policies.sac import SAC
 from leadline.scripts.cli import main
 from tests.helpers import ORACLE, TINY, TINY_ENSEMBLE, Slider, slider_arrays, slider_data
 
@@ -100,7 +101,8 @@ def test_auto_picks_a_winner_whatever_the_environment_and_however_interrupted(tm
     run = auto(tmp_path / "a", env="Slider-v0")
     picked = run.members[run.summary["selected"]]
     assert picked["verdict"] == "better" and picked["return"] > max(each["return"] for each in run.members) - 0.5
-    assert all(each["return"] > -7 for each in run.members if each["verdict"] == "better")
+    logged = slider_data().returns.mean()  # Even their clone, which keeps still, truly beats random play.
+    assert all(each["return"] > logged for each in run.members if each["verdict"] == "better")
     assert run.summary["conclusion"] in (run.path / "report.html").read_text()
     rows = slider_data().observations[:9]
     actions = [leadline.load_policy(run, member).act(rows).tolist() for member in range(len(run.members))]
@@ -109,7 +111,7 @@ def test_auto_picks_a_winner_whatever_the_environment_and_however_interrupted(tm
     assert [(m["estimate"], m["return"]) for m in again] == [(m["estimate"], m["return"]) for m in run.members]
 
     def advance_or_stop(self, updates, advance=Trainer.advance):
-        if len(self.seeds) == 6 and self.step:
+        if isinstance(self.learner, SAC) and len(self.seeds) > 1 and self.step:
             raise KeyboardInterrupt
         return advance(self, updates)
 

@@ -90,7 +90,7 @@ def test_a_goal_leaves_the_penalty_whole():
     assert RewardRange.of(np.array([-1.0, -1.0, 0.0]), np.array([0, 0, 1], bool)).failure_value(0.99) == NO_FLOOR
 
 
-@pytest.mark.parametrize(("method", "options", "length"), [("mopo", {}, 3), ("morel", {"threshold": 0}, 1)])
+@pytest.mark.parametrize(("method", "options", "length"), [("mopo", {"jolt": 0}, 3), ("morel", {"threshold": 0}, 1)])
 def test_rollouts_restart_at_the_horizon_and_after_an_ending(method, options, length, slider_models):
     ensemble = leadline.load_dynamics(slider_models[False])
     source = small_trainer(method, ensemble=ensemble, seeds=1, horizon=3, lanes=4, rollout_rows=28, **options).source
