@@ -142,8 +142,8 @@ def variants(out, rows=1000):
     pretrained, test = once(leadline.train_dynamics, others, out=out / "rods", variants=True), np.load(logs(0, 4000, 9))
     for seed in range(SEEDS):
         for name, count, init in (("fine-tuned", rows, pretrained), ("from-nothing", 5 * rows, None)):
-            options = {"seed": seed, "init": init, "steps": 5000, "batch_size": 128, "compile": "off"}
-            run = once(leadline.train, "mopo", logs(0, count, seed), out=out / f"rod-{name}{seed}", **options)
+            data = logs(0, count, seed)
+            run = once(leadline.train, "mopo", data, out=out / f"rod-{name}{seed}", seed=seed, init=init)
             report(f"Seed {seed}, {name}: error, return", [reward_error(run, test), *returns(run, "Rod0-v0", 20)])
 
 

@@ -28,6 +28,7 @@ class Step(Transitions):
 
     uncertainty: Tensor
     halted: Tensor
+    """The chance that pessimism halts it."""
     cut: Tensor
     """1 where the model cannot go on after this step. As with a time limit, that is no ending."""
 

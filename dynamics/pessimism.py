@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from leadline.data.schema import Array
 from leadline.dynamics.model import NO_FLOOR, Step
 from leadline.dynamics.trained import QUANTILE, THRESHOLD
 from leadline.dynamics.uncertainty import Measure
-from leadline.engine.config import Config, Fraction, Weight
+from leadline.engine.config import Config, Fraction, Range, Weight
 
 
 @dataclass(frozen=True)
@@ -126,6 +126,8 @@ class Halt(Pessimism):
     """The reference for the threshold is this quantile of the uncertainty on held-out rows."""
     threshold: Weight = THRESHOLD
     """A step is unknown if its uncertainty is over this multiple of the reference."""
+    hazard: Annotated[float, Range(0, 1)] = 0.0
+    """The chance that a step just below the threshold halts too. It falls with the square of the uncertainty."""
     margin: Weight = 0.1
     """How far HALT's reward lies below the worst logged one, in typical rewards. Unstandardised: in raw units."""
 
@@ -138,11 +140,13 @@ class Halt(Pessimism):
 
     def apply(self, step: Step, constants: Mapping[str, Tensor]) -> Step:
         known = step.uncertainty <= constants["threshold"]
+        nearness = torch.where(known, step.uncertainty, 0) / (constants["threshold"] + 1e-30)
+        chance = torch.where(known, self.hazard * nearness.square(), 1)
         return replace(
             step,
-            terminals=torch.where(known, step.terminals, 1),
-            penalties=torch.where(known, step.penalties, step.rewards - constants["value"]),
-            halted=(~known).float(),
+            terminals=torch.where(known, step.terminals + chance * (1 - step.terminals), 1),
+            penalties=(1 - chance) * step.penalties + chance * (step.rewards - constants["value"]),
+            halted=chance,
         )
 
 
@@ -162,7 +166,7 @@ class PenaltyOrHalt(Penalty):
     @cached_property
     def chosen(self) -> Pessimism:
         form = Penalty() if self.form == "penalty" else Halt()
-        return form.changed({name: getattr(self, name) for name in form.hints()})
+        return form.changed({name: getattr(self, name) for name in form.hints() if name in self.hints()})
 
     def ignored(self) -> set[str]:
         return self.hints().keys() - {"form", *self.chosen.hints()}

@@ -84,7 +84,7 @@ class World:
             terminals=plain(step.terminals),
             penalties=plain(step.penalties),
             floors=plain(step.floors),
-            halted=plain(step.halted) > 0,
+            halted=plain(step.halted) == 1,
             uncertainty=plain(step.uncertainty) / self.typical,
             cut=plain(step.cut) > 0,
             lost=lost[0].numpy(),

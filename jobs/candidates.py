@@ -34,5 +34,5 @@ def candidates_for(data: Dataset, steps: int | None) -> dict[str, Candidate]:
         "bc": Candidate({"steps": steps or whole_blocks(usual / 2)}, {}),
         baseline: Candidate({"steps": usual, "width": 128}, sweep),
         "morel": Candidate({"steps": usual}, {}),
-        "mopo": Candidate({"steps": usual}, {"penalty": [0.5, 1, 2]}),
+        "mopo": Candidate({"steps": usual}, {"penalty": [1, 2, 4]}),
     }

@@ -25,8 +25,8 @@ mopo = Method(
         actor_rate=1e-3, actor_anneal=1 / 3, cloning=0.03,
         temperature=0.003, temperature_rate=5e-4, entropy_backup=0, differences=False,
     ),
-    source=Rollouts(horizon=50, real_share=0.5, rollout_every=200, rollout_rows=5_000, rounds_kept=20, jolt=1.5),
-    pessimism=Penalty(uncertainty="epistemic", penalty=1, allowance=0.6, floor=True),
+    source=Rollouts(horizon=50, real_share=0.5, rollout_every=200, rollout_rows=5_000, rounds_kept=20, jolt=3),
+    pessimism=Penalty(uncertainty="epistemic", penalty=2, allowance=0.6, floor=True),
     in_plant=sac_in_plant,
-    paper=MBPO_PAPER | {"uncertainty": "max-std", "allowance": 0, "floor": False, "discount": 0.99},
+    paper=MBPO_PAPER | {"uncertainty": "max-std", "penalty": 1, "allowance": 0, "floor": False, "discount": 0.99},
 )  # fmt: skip

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from leadline.dynamics.model import Step, ran_away
-from leadline.dynamics.uncertainty import MEASURES
+from leadline.dynamics.uncertainty import MEASURES, epistemic
 from leadline.engine.actuators import Actuators
 from leadline.engine.board import Board
 from leadline.engine.config import Fraction, Length, Range, Size
@@ -30,6 +30,8 @@ CPU_LANES, GPU_LANES = 1_000, 10_000
 PROBE_ROWS = 512
 # The correlation of each jolt with the one before.
 PERSISTENCE = 0.7
+# No jolt falls where members differ by more than this share of the outcomes' spread: it would lead to mere guesses.
+EDGE = 0.15
 # Imagined rows, summed over members.
 WORTH_COMPILING = 3_000_000
 # How fast a constraint's weight adapts, for each step of the lanes.
@@ -118,7 +120,8 @@ class Lanes(nn.Module):
         model, prediction = self.model, self.model.predict(states, actions)
         outcome = model.sample(states, prediction, noise, None)
         self.jolts.copy_(PERSISTENCE * self.jolts + math.sqrt(1 - PERSISTENCE**2) * noise.normal(*outcome.shape[1:]))
-        jolted = outcome + self.roughness * prediction.std.mean(1) * self.jolts
+        trusted = model.uncertainty(prediction, epistemic)[..., None] < EDGE
+        jolted = outcome + trusted * self.roughness * prediction.std.mean(1) * self.jolts
         return model.transition(states, actions, prediction, outcome)[0], model.advance(states, actions, jolted).state
 
     def forward(self, starts: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:

@@ -42,8 +42,7 @@ def demo(out: str | Path | None = None, seed: int = 0, device: str | None = None
         train_dynamics(path, model, **shared, **ENSEMBLE)
         shared |= {"env": ENV, "seeds": 2, **POLICY}
         runs = {"mopo": train("mopo", path, folder / "mopo", model, **shared)}
-        # Random play never rolls the cart far, so MOReL must be strict about the unknown to keep it near the middle.
-        runs["morel"] = train("morel", path, folder / "morel", model, threshold=1, **shared)
+        runs["morel"] = train("morel", path, folder / "morel", model, **shared)
         shared["steps"] = 1500
         runs["bc"] = train("bc", path, folder / "bc", **shared)
     members = [member for run in runs.values() for member in run.members]

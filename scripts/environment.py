@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from leadline.data.conforming import conformed
 from leadline.data.load import Source, load_dataset
+from leadline.dynamics.trained import THRESHOLD
 from leadline.errors import InputError, unknown
 from leadline.jobs.loading import RunPath, check_reusable, load_dynamics
 from leadline.jobs.methods import configured
@@ -14,7 +15,8 @@ from leadline.planners.environment import LearnedEnv, LearnedVectorEnv
 from leadline.planners.mopo import mopo
 from leadline.planners.morel import morel
 
-FORMS = {"penalty": mopo, "halt": morel}
+# An outside agent sees a halt only when it happens, so halting is at a bare threshold.
+FORMS = {"penalty": mopo, "halt": morel.changed({"threshold": THRESHOLD, "hazard": 0, "discount": 0.99})}
 
 
 def learned_env(
@@ -35,7 +37,7 @@ def learned_env(
         num_envs: With this, a `VectorEnv` of that many episodes.
         horizon: Steps after which an episode is truncated. By default, those of the longest logged one.
         anywhere: Start from any logged row, instead of from where episodes began.
-        form: The pessimism: `mopo`'s or `morel`'s, each with that method's defaults.
+        form: The pessimism: `mopo`'s penalty with its defaults, or a halt at every unknown step.
         using: The kind of model, if it is your own.
         options: The settings of that pessimism, its `discount`, and fields of `Reading`.
     """

@@ -48,8 +48,12 @@ def test_the_penalty_on_values_worked_by_hand():
 
 
 def test_halt_on_values_worked_by_hand():
-    halted = Halt().apply(step([1.0, 1.0], [2.0, 2.1]), {"threshold": 2, "value": -30})
-    assert (targets(halted, 10.0), halted.halted.tolist()) == ([6, -30], [[0, 1]])
+    def halted(hazard):
+        found = Halt(hazard=hazard).apply(step([1.0] * 4, [0.0, 1.0, 2.0, 2.1]), {"threshold": 2, "value": -30})
+        return targets(found, 10.0), found.halted[0].tolist()
+
+    assert halted(0) == ([6, 6, 6, -30], [0, 0, 0, 1])
+    assert halted(0.5) == ([6, 1.5, -12, -30], [0, 0.125, 0.5, 1])
 
 
 def test_settings_are_relative_by_default_and_raw_in_the_papers():
@@ -147,7 +151,7 @@ def test_units_change_nothing_that_is_learned(tmp_path):
 
 
 def test_tensorboard_shows_the_uncertainty_and_what_it_costs(slider_models, tmp_path):
-    options = ORACLE | TINY | {"steps": 400, "env": "Slider-v0", "sweep": {"threshold": [0.1, 100]}}
+    options = ORACLE | TINY | {"steps": 400, "env": "Slider-v0", "hazard": 0, "sweep": {"threshold": [0.1, 100]}}
     leadline.train("morel", slider_data(), tmp_path, slider_models[False], **options)
     strict, lax = (tmp_path / "events" / f"threshold={value},seed=0" for value in (0.1, 100))
     tags = events(strict).Tags()

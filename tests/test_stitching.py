@@ -14,8 +14,6 @@ import leadline
 from tests.helpers import ORACLE, play
 
 ENSEMBLE = {"width": 64, "depth": 3, "members": 5, "elites": 5, "batch_size": 64}
-# A smooth model blurs the walls. At the default strength of pessimism, some seeds try to cut through one.
-STRICTER = {"mopo": {"penalty": 4}, "morel": {"threshold": 1}}
 MOVES = np.array([[1, 0], [0, -1], [-1, 0], [0, 1]])
 
 
@@ -67,9 +65,7 @@ def test_only_cloning_fails_to_join_the_pieces(method, discrete, tmp_path):
     data, model = logs(discrete), None
     if method in ("mopo", "morel"):
         model = leadline.train_dynamics(data, tmp_path / "model", steps=2000, rate=0.01, **ORACLE | ENSEMBLE)
-    options = (
-        ORACLE | {"steps": 1500, "width": 64, "batch_size": 64, "episodes": 1, "seeds": 5} | STRICTER.get(method, {})
-    )
+    options = ORACLE | {"steps": 1500, "width": 64, "batch_size": 64, "episodes": 1, "seeds": 5}
     run = leadline.train(method, data, tmp_path / "run", model, f"Crossing{discrete}-v0", **options)
     arrivals = sum(member["return"] for member in run.members)
     assert arrivals == 0 if method == "bc" else arrivals >= 3

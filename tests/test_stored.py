@@ -30,6 +30,14 @@ def test_settings_that_format_1_lacked_keep_its_runs_as_they_were():
     assert nested["ensemble"]["settings"] == {"width": 200, "memory": 0, "beta": 0, "residual": False}
 
 
+def test_morel_of_an_earlier_format_halts_only_at_its_threshold():
+    settings = {name: value for name, value in built_in("morel").values().items() if name not in ("hazard", "jolt")}
+    found = stored_method("morel", upgraded({"method": "morel", "settings": settings}, 3)["settings"])
+    assert (found.pessimism.hazard, found.source.jolt) == (0, 0)
+    planner = {"method": "mppi", "settings": built_in("mppi").values()}
+    assert upgraded(planner, 3) == planner
+
+
 def test_runs_of_format_2_plan_act_predict_and_resume(tmp_path):
     runs = shutil.copytree(STORED.with_name("format-2"), tmp_path / "runs")
     assert leadline.load_policy(runs / "mppi").act([0.5, 0.25]) == pytest.approx([1.27671], abs=1e-3)
