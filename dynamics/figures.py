@@ -125,8 +125,6 @@ def regions(maps: Sequence[Map], measure: str, threshold: float, visits: Array |
             panel.set(xlabel=short(each.names[0], 60), ylabel=short(each.names[1], 50))
             panel.set(xlim=(x.min(), x.max()), ylim=(y.min(), y.max()))
         drawn.panels[0].legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, markerscale=4, borderaxespad=0)
-        bar = drawn.figure.colorbar(
-            shading, ax=drawn.panels, fraction=0.04, label=f"{measure} over its threshold"
-        )
+        bar = drawn.figure.colorbar(shading, ax=drawn.panels, fraction=0.04, label=f"{measure} over its threshold")
         bar.set_ticks([-4, -2, 0, 2], labels=["1/16", "1/4", "1", "4"])
     return drawn.picture

@@ -28,12 +28,7 @@ def upgraded(content: dict[str, Any], version: int) -> dict[str, Any]:
         content["settings"] = {"residual": False} | content["settings"]
     if version < 4 and "rounds_kept" in content.get("settings", ()):
         content["settings"] = {"jolt": 0} | content["settings"]
-    if (
-        version < 4
-        and isinstance(settings, dict)
-        and {"quantile", "margin"} <= set(settings)
-        and "form" not in settings
-    ):
+    if version < 4 and {"quantile", "margin", "form"} & set(settings or ()) == {"quantile", "margin"}:
         content["settings"] = {"hazard": 0} | content["settings"]
     if isinstance(content.get("ensemble"), dict):
         data = {"data": content.get("data")} if version < 3 else {}

@@ -11,7 +11,7 @@ from leadline.planners.gradient import learnable
 
 # The relative time that each part needs, for each of its members.
 EFFORT = {
-    "dynamics": 9, "judge": 8, "bc": 3, "clone": 1, "pid": 3, "gradient": 38, "iql": 5, "cql": 3, "morel": 8,
+    "dynamics": 9, "judge": 8, "bc": 3, "clone": 1, "pid": 3, "gradient": 38, "iql": 4, "cql": 2, "morel": 8,
     "mopo": 7,
 }  # fmt: skip
 # In a plant's model SAC is rarely the pick, so it gets fewer updates.
@@ -29,10 +29,11 @@ def candidates_for(data: Dataset, steps: int | None) -> dict[str, Candidate]:
         return {name: Candidate({"steps": min(n, usual)} | searches.get(name, {}), {}) for name, n in most.items()}
     baseline = "cql" if data.schema.discrete else "iql"
     sweep: dict[str, list[float]] = {"conservatism": [0.1, 0.5]} if data.schema.discrete else {}
+    half = steps or whole_blocks(usual / 2)
     # The clone stands in when nothing is better, so it keeps its full size.
     return {
-        "bc": Candidate({"steps": steps or whole_blocks(usual / 2)}, {}),
-        baseline: Candidate({"steps": usual, "width": 128}, sweep),
+        "bc": Candidate({"steps": half}, {}),
+        baseline: Candidate({"steps": half, "width": 128}, sweep),
         "morel": Candidate({"steps": usual}, {}),
-        "mopo": Candidate({"steps": usual}, {"penalty": [1, 2, 4]}),
+        "mopo": Candidate({"steps": usual}, {"penalty": [1, 2]}),
     }

@@ -2,9 +2,9 @@
 
     s' = HALT  if  u(s, a) > threshold,        r(HALT) = the lowest logged reward - margin
 
-where u is the largest distance between two members' predictions. A bare threshold gives no warning as a policy nears it,
-so here a step below it halts too, with the chance hazard * (u / threshold)^2. The paper plans with a policy gradient, as
-`a2c` does. Here the planner is MOPO's SAC, and the two methods differ only in their pessimism.
+where u is the largest distance between two members' predictions. A bare threshold gives a policy no warning, so here
+a step below it halts too, with the chance hazard * (u / threshold)^2. The paper plans with a policy gradient, as `a2c`
+does. Here the planner is MOPO's SAC, and the two methods differ only in their pessimism.
 """
 
 from dataclasses import replace
