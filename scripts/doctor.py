@@ -16,7 +16,7 @@ from leadline.engine.noise import BLOCK
 from leadline.engine.optimiser import TrainingStep
 from leadline.engine.population import plan
 from leadline.engine.runner import Runner
-from leadline.engine.runtime import WORTH_COMPILING, Runtime, choose_runtime, in_brief, trouble_with
+from leadline.engine.runtime import Runtime, choose_runtime, in_brief, trouble_with
 from leadline.engine.spaces import ActionSpace, Space
 from leadline.policies.sac import SAC, SACConfig
 
@@ -44,7 +44,7 @@ def doctor(device: str | None = None) -> list[Finding]:
     """
     for line in _machine():
         show(line)
-    chosen = choose_runtime(device, "auto", "auto", WORTH_COMPILING)
+    chosen = choose_runtime(device, "auto", "on", 0)
     findings = []
     for runtime in _runtimes(chosen):
         say(f"Trying {runtime}.")

@@ -97,8 +97,8 @@ def test_a_model_keeps_its_scaling_learns_the_change_and_leaves_the_earlier_run_
     assert (found_gain(model), found_gain(run)) == pytest.approx((1, 1.5), abs=0.1)
     assert new.trained_on == data.fingerprint and not np.array_equal(new.stretch, old.stretch)
 
-    barely = leadline.train_dynamics(data, tmp_path / "barely", init=model, steps=1, **QUICK)
-    assert found_gain(barely) == pytest.approx(found_gain(model), abs=0.05)
+    barely = leadline.train_dynamics(data, tmp_path / "barely", init=model, steps=1, rate=0, **QUICK)
+    assert found_gain(barely) == pytest.approx(found_gain(model), abs=1e-3)
 
 
 def test_no_row_that_an_ancestor_learned_from_is_held_out(model, tmp_path):

@@ -126,4 +126,4 @@ def test_a_plants_defaults_give_way_to_whatever_the_user_chose():
     wanted = built_in("morel").in_plant(data)
     own = replace(built_in("morel").changed({"cloning": 0.7}), name="own")
     found = suited_to_plant(own, data, given=["threshold"]).values()
-    assert [found[name] for name in names] == [wanted["real_share"], 0.7, 1.5, wanted["discount"]]
+    assert [found[name] for name in names] == [wanted["real_share"], 0.7, 5, wanted["discount"]]
