@@ -18,6 +18,8 @@ from leadline.evaluation.targets import TargetPolicy
 STEPS, MOST_ROLLOUTS, PLANNER_SHARE = 8_000, 200, 0.1
 # One unknown step spoils a whole episode here, so the threshold is this much higher than MOReL's.
 LENIENCE = 2
+# Rewards have met no ceiling if the best lies this many standard deviations above all but a thousandth of them.
+THIN_TAIL = 0.1
 
 
 @dataclass(frozen=True)
@@ -27,14 +29,19 @@ class Bounds:
     rates: Array
     """The mean reward of the worst episode, and the highest reward of all. Either may be 0, for an early ending."""
     endings: Array
+    frontier: float
+    """A step that pays more lies beyond the logs, where there may be a limit that they always kept within."""
 
     @classmethod
     def of(cls, episodes: Episodes) -> "Bounds":
         rewards, terminals = episodes.data.rewards, episodes.data.terminals
         going_on, endings = np.where(terminals, 0, rewards), rewards[terminals]
         worst = (episodes.totals(going_on[episodes.rows]) / episodes.lengths).min(initial=0)
+        thin = rewards.max() - np.quantile(rewards, 0.999) > THIN_TAIL * rewards.std()
         return cls(
-            np.array([worst, going_on.max(initial=0)]), np.array([endings.min(initial=0), endings.max(initial=0)])
+            rates=np.array([worst, going_on.max(initial=0)]),
+            endings=np.array([endings.min(initial=0), endings.max(initial=0)]),
+            frontier=float(rewards.max()) if thin else math.inf,
         )
 
 
@@ -98,9 +105,8 @@ def _play(
         live, alive, step = moment.live, moment.alive, moment.step
         rewards = discount * np.nan_to_num(step.rewards).clip(lowest, highest)
         stopped = step.lost | (step.cut & (left > discount))  # A cut matters only if there is more to play.
-        unknown = known[live] & (
-            stopped | ~(step.uncertainty <= LENIENCE * world.threshold) | episodes.untried(moment.actions)
-        )
+        beyond = episodes.untried(moment.actions) | (step.rewards > bounds.frontier)
+        unknown = known[live] & (stopped | beyond | ~(step.uncertainty <= LENIENCE * world.threshold))
         known[live] &= ~unknown
         rest = (bounds.rates * left + bounds.endings * discount)[:, None]
         returns[0, live] += alive * rewards

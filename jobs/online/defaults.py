@@ -20,12 +20,12 @@ from leadline.policies.sac import sac
 ROUND, MODEL_ROUND, MODEL_UPDATES = 100, 1_000, 400
 UPDATES_IN_A_MODEL, WORKERS = 2, 4
 
-FROM_NOTHING = {"cloning": 0, "temperature": 0.05, "entropy_backup": 1}
+FROM_NOTHING: dict[str, float] = {"cloning": 0, "temperature": 0.05, "entropy_backup": 1}
 # Real steps now show a policy its mistakes, so rollouts need not look far for them, nor the policy keep to the logs.
 IN_A_MODEL = {"cloning": 0, "horizon": 5, "jolt": 0, "penalty": 0.3, "discount": 0.99, "target_rate": 0.02}
 # At its offline rates, a trained policy wanders by more than it gains.
 IN_A_MODEL |= {"actor_rate": 3e-4, "actor_anneal": 1, "critic_anneal": 1}
-ON_POLICY = {"real_share": 1, "cloning": 0, "batch_size": 32, "segment": 32}
+ON_POLICY: dict[str, float] = {"real_share": 1, "cloning": 0, "batch_size": 32, "segment": 32}
 ON_POLICY_FROM_NOTHING = {"width": 64, "actor_rate": 1e-3, "critic_rate": 3e-3}
 
 
@@ -41,7 +41,7 @@ def suited_to_online(method: Method, from_nothing: bool) -> Method:
         wanted = ON_POLICY | (ON_POLICY_FROM_NOTHING if from_nothing else {})
         wanted |= {"trace": 0.95} if method.values().get("trace") == A2CConfig.trace else {}
         return method.changed({name: value for name, value in wanted.items() if name in method.hints()})
-    wanted = (IN_A_MODEL if method.model_based else {}) | (FROM_NOTHING if from_nothing else {})
+    wanted = {**(IN_A_MODEL if method.model_based else {}), **(FROM_NOTHING if from_nothing else {})}
     own, usual = method.values(), built_in(method.name).values() if method.name in METHODS else {}
     return method.changed({name: wanted[name] for name in wanted if name in usual and own[name] == usual[name]})
 
