@@ -1,3 +1,5 @@
+import gc
+import os
 from functools import cache
 
 import numpy as np
@@ -15,6 +17,15 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--compile-all", action="store_true", help="compile every method, where others are only traced")
+
+
+def pytest_configure():
+    """Workers inherit these. Each has one core, on which further threads would only wait for each other."""
+    os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1", TORCHINDUCTOR_COMPILE_THREADS="1")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The collector need not walk torch's modules again and again.
 
 
 @pytest.fixture(scope="session", autouse=True)
