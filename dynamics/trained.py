@@ -197,11 +197,10 @@ class Dynamics:
         self, observations: Array, actions: Array, binding: Binding | None = None, numbers: Array | None = None
     ) -> Prediction:
         """Each member's prediction for these features and encoded actions, which are in the user's units."""
-        model, (seen, taken), parts = (
-            self.bind(binding or Binding(self.scaling)),
-            self._scaled(observations, actions),
-            [],
-        )
+        if not len(actions):
+            raise InputError("There are no rows to predict from.")
+        model, parts = self.bind(binding or Binding(self.scaling)), []
+        seen, taken = self._scaled(observations, actions)
         for first in range(0, len(actions), _BLOCK_ROWS):
             rows = slice(first, first + _BLOCK_ROWS)
             state = model.start(seen[:, rows], None if numbers is None else torch.tensor(numbers[None, rows]), None)

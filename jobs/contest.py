@@ -35,7 +35,7 @@ from leadline.jobs.execute import finish
 from leadline.jobs.independence import earlier_model, new_to
 from leadline.jobs.judges import model_record
 from leadline.jobs.loading import load_dynamics, load_policies
-from leadline.jobs.methods import built_in, suited_to_plant
+from leadline.jobs.methods import built_in, suited_to
 from leadline.jobs.prepare import policy_record, runtime_for
 from leadline.jobs.results import Run
 from leadline.jobs.seeing import seen_in
@@ -104,7 +104,7 @@ class Contest:
         compile: Compile = "auto" if 60 * record.minutes >= SECONDS_TO_COMPILE else "off"
         if name in record.candidates:
             entry = record.candidates[name]
-            method = suited_to_plant(built_in(name), data, ()) if is_plant(data) else built_in(name)
+            method = suited_to(built_in(name), data, is_plant(data))
             population = plan(method.changed(entry.settings), record.seed, 1, entry.sweep)
             return policy_record(population, data, runtime_for(population, device, compile=compile))
         earlier = earlier_model(self.folder) if record.init and name != "judge" else None

@@ -92,13 +92,20 @@ def configured(method: Method, settings: Mapping[str, Any]) -> Method:
     return method.changed({"uncertainty": name_of(measure) if name_of(measure) in MEASURES else measure})
 
 
-def suited_to_plant(method: Method, data: Dataset, given: Collection[str] = ()) -> Method:
-    """With its defaults for a plant's model, except for settings that were given, or changed in the method itself."""
+def suited_to(method: Method, data: Dataset, plant: bool, given: Collection[str] = ()) -> Method:
+    """With the defaults that follow from the data, except for settings that were given or changed in the method.
+
+    `plant` says whether its model is a plant's.
+    """
+    from leadline.planners.goals import towards_goals
+
     if method.in_plant is None:
         return method
-    own, origin = method.values(), next((m for m in map(built_in, METHODS) if m.in_plant is method.in_plant), method)
-    untouched = [name for name, value in origin.values().items() if name not in given and own.get(name) == value]
-    return method.changed({name: value for name, value in method.in_plant(data).items() if name in untouched})
+    known = next((each for each in map(built_in, METHODS) if each.in_plant is method.in_plant), None)
+    wanted = method.in_plant(data) if plant else towards_goals(data, known.discount) if known else {}
+    own, usual = method.values(), (known or method).values()
+    untouched = [name for name, value in usual.items() if name not in given and own.get(name) == value]
+    return method.changed({name: value for name, value in wanted.items() if name in untouched})
 
 
 def stored_method(name: str, settings: Mapping[str, Any], using: Using = ()) -> Method:

@@ -24,7 +24,7 @@ from leadline.jobs.contest import hold_contest
 from leadline.jobs.earlier import Earlier
 from leadline.jobs.independence import new_to
 from leadline.jobs.loading import RunPath
-from leadline.jobs.methods import built_in, suited_to_plant
+from leadline.jobs.methods import built_in, suited_to
 from leadline.jobs.prepare import check_encoder, checked_data, split_options
 from leadline.jobs.results import Run
 from leadline.parts import name_of
@@ -113,8 +113,7 @@ def auto(
 
 
 def _method(name: str, candidate: Candidate, data: Dataset) -> Method:
-    method = suited_to_plant(built_in(name), data) if is_plant(data) else built_in(name)
-    return method.changed(candidate.settings)
+    return suited_to(built_in(name), data, is_plant(data)).changed(candidate.settings)
 
 
 def _shaped(name: str, candidate: Candidate, data: Dataset, earlier: Earlier) -> Candidate:

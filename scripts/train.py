@@ -24,7 +24,7 @@ from leadline.jobs.earlier import Earlier
 from leadline.jobs.execute import execute
 from leadline.jobs.known import check_known
 from leadline.jobs.loading import RunPath, check_reusable, load_dynamics
-from leadline.jobs.methods import choose_method, configured, refuse_ignored, suited_to_plant
+from leadline.jobs.methods import choose_method, configured, refuse_ignored, suited_to
 from leadline.jobs.prepare import checked_data, dynamics_record, kind_for, policy_record, runtime_for, split_options
 from leadline.jobs.results import Run, parts_for
 from leadline.jobs.seeing import encoder_of, seen_by
@@ -131,8 +131,8 @@ def train(
     if reused is not None:
         check_reusable(reused, data)
     kind = kind_for(method, kind, data, reused) if model_based else None
-    if kind and issubclass(kind, Plant) and preset == "default":
-        population = replace(population, config=suited_to_plant(method, data, settings))
+    if kind and preset == "default":
+        population = replace(population, config=suited_to(method, data, issubclass(kind, Plant), settings))
     if earlier is not None:
         earlier.check_history(data)
         given = method.hints() if preset == "paper" else settings

@@ -12,7 +12,7 @@ import leadline
 from leadline.engine.config import Config
 from leadline.engine.population import Settings
 from leadline.engine.run_folder import RunFolder
-from leadline.jobs.methods import built_in, suited_to_plant
+from leadline.jobs.methods import built_in, suited_to
 from tests.helpers import TINY, slider_arrays, slider_data, small_trainer
 from tests.test_methods import VARIANTS, small
 
@@ -125,5 +125,5 @@ def test_a_plants_defaults_give_way_to_whatever_the_user_chose():
     data, names = slider_data(), ("real_share", "cloning", "threshold", "discount")
     wanted = built_in("morel").in_plant(data)
     own = replace(built_in("morel").changed({"cloning": 0.7}), name="own")
-    found = suited_to_plant(own, data, given=["threshold"]).values()
+    found = suited_to(own, data, plant=True, given=["threshold"]).values()
     assert [found[name] for name in names] == [wanted["real_share"], 0.7, 5, wanted["discount"]]

@@ -11,9 +11,10 @@ import pytest
 from gymnasium.wrappers import TimeLimit
 
 import leadline
+from leadline.jobs.methods import built_in, suited_to
 from tests.helpers import ORACLE, play
 
-ENSEMBLE = {"width": 64, "depth": 3, "members": 5, "elites": 5, "batch_size": 64}
+ENSEMBLE = {"width": 64, "batch_size": 128, "steps": 2000, "figures": False}
 MOVES = np.array([[1, 0], [0, -1], [-1, 0], [0, 1]])
 
 
@@ -64,8 +65,20 @@ def logs(discrete):
 def test_only_cloning_fails_to_join_the_pieces(method, discrete, tmp_path):
     data, model = logs(discrete), None
     if method in ("mopo", "morel"):
-        model = leadline.train_dynamics(data, tmp_path / "model", steps=2000, rate=0.01, **ORACLE | ENSEMBLE)
+        model = leadline.train_dynamics(data, tmp_path / "model", **ORACLE | ENSEMBLE)
     options = ORACLE | {"steps": 1500, "width": 64, "batch_size": 64, "episodes": 1, "seeds": 5}
     run = leadline.train(method, data, tmp_path / "run", model, f"Crossing{discrete}-v0", **options)
     arrivals = sum(member["return"] for member in run.members)
-    assert arrivals == 0 if method == "bc" else arrivals >= 3
+    assert arrivals == 0 if method == "bc" else arrivals >= (4 if model else 3)
+
+
+def test_the_discount_follows_the_episodes_only_where_just_a_goal_pays():
+    def discount(rewards, length, given=()):
+        ends = np.arange(1000) % length == length - 1
+        data = leadline.Dataset(
+            *np.random.default_rng(0).random((2, 1000, 1)), np.where(ends, *rewards), ends, repair=False
+        )
+        return suited_to(built_in("mopo"), data, plant=False, given=given).discount
+
+    assert [discount((1, 0), length) for length in (2, 50, 500)] == [0.9, 0.99, 0.997]
+    assert discount((1, 1), 50) == discount((-5, 0), 50) == discount((1, 0), 50, ["discount"]) == 0.997
