@@ -74,21 +74,9 @@ def pick(judged: Mapping[str, Any], schema: Schema, stand_in: int | None) -> tup
         why = "Those candidates that earn more than the logs break a limit more often, or move an actuator too much."
     elif failed := [check for check in judged["checks"] if not check["passed"]]:
         why = f"These logs cannot show that any candidate is better. {failed[0]['finding']}"
-    if stand_in is None:
-        return None, f"Keep what is running. {why}"
-    rivals = [index for index, each in enumerate(members) if _outdoes(each, members[stand_in])]
-    chosen, name = stand_in, "the clone of the logging policy"
-    if fit := [index for index in rivals if _behaves(members[index], logs, schema)]:
-        chosen = max(fit, key=lambda index: members[index]["interval"][0])
-        name = f"{label_of(members[chosen])}, which the judge puts above the clone of the logging policy"
-    return chosen, f"Keep what is running. {why} If a policy is needed all the same, the pick is {name}."
-
-
-def _outdoes(member: Mapping[str, Any], clone: Mapping[str, Any]) -> bool:
-    """Logs with few episodes leave their own return in doubt, but the judge can still compare two policies."""
-    low = member["interval"][0]
-    comparable = low is not None and clone["estimate"] is not None and not member["diverged"]
-    return comparable and member["verdict"] != "worse" and low > clone["estimate"]
+    if stand_in is not None:
+        why += " If a policy is needed all the same, the pick is the clone of the logging policy."
+    return stand_in, f"Keep what is running. {why}"
 
 
 def _behaves(member: Mapping[str, Any], logs: Mapping[str, Any], schema: Schema) -> bool:

@@ -10,7 +10,6 @@ import leadline
 from leadline.engine import loop
 from leadline.engine.record import Candidate
 from leadline.engine.trainer import Trainer
-from leadline.evaluation.selection import pick
 from leadline.jobs import contest, judges, prepare
 from leadline.policies.sac import SAC
 from leadline.scripts.cli import main
@@ -135,22 +134,6 @@ def test_auto_keeps_to_its_time_and_picks_the_clone_of_perfect_logs(tmp_path):
     )
     assert run.summary["conclusion"].startswith("Keep what is running")
     assert 0 < max(each["steps"] for each in run.members) < 100_000
-
-
-@pytest.mark.parametrize(
-    ("intervals", "said", "stand_in", "chosen"),
-    [
-        ([(4, 20), (6, 9), (7, 8)], "cannot tell", 0, 3),
-        ([(4, 20), (5, 9), (None, None)], "cannot tell", 0, 0),
-        ([(4, 20), (6, 9), (7, 8)], "worse", 0, 0),
-        ([(4, 20), (6, 9), (7, 8)], "cannot tell", None, None),
-    ],
-)
-def test_with_nothing_better_the_clone_gives_way_only_to_what_is_credibly_above_it(intervals, said, stand_in, chosen):
-    usual = {"method": "mopo", "seed": 0, "swept": {}, "estimate": 5, "verdict": said, "limits": [], "moves": []}
-    members = [usual | {"interval": each, "diverged": False} for each in [(3, 7), *intervals]]
-    found, why = pick({"members": members, "logs": {"limits": []}, "checks": []}, slider_data().schema, stand_in)
-    assert found == chosen and why.startswith("Keep what is running")
 
 
 def test_a_hopeless_member_is_dropped_early_and_still_measured(tmp_path, monkeypatch):
