@@ -15,18 +15,27 @@ from leadline.evaluation.imagined import imagine
 from leadline.evaluation.logs import Episodes
 from leadline.evaluation.paired import replay
 from leadline.evaluation.playing import Played
+from leadline.evaluation.statistics import Interval, difference
 from leadline.evaluation.targets import TargetPolicy
 from leadline.evaluation.verdict import Estimate, as_json, verdict
 
 # A replay in which fewer of the steps than this were known cannot show that a policy is better.
 LEAST_KNOWN = 0.9
+# Members of one form share their errors, which their spread cannot show. These may take away this share of a gain.
+SHARED_ERROR = 0.5
 
 
-def _from_model(found: Played, paired: bool, doubt: str | None) -> dict[str, Estimate]:
+def with_shared_error(interval: Interval, logs: Interval, doubt: str | None = None) -> Estimate:
+    gap = difference(interval, logs)
+    lost = SHARED_ERROR * max(gap.value, 0)
+    return Estimate(interval._replace(low=interval.low - lost), no_vote=doubt, gap=gap._replace(low=gap.low - lost))
+
+
+def _from_model(found: Played, logs: Interval, paired: bool, doubt: str | None) -> dict[str, Estimate]:
     """The first is the default."""
     if not paired:
         return {
-            "pessimistic rollouts": Estimate(found.pessimistic, no_vote=doubt),
+            "pessimistic rollouts": with_shared_error(found.pessimistic, logs, doubt),
             "rollouts": Estimate(found.returns.own, no_vote="it has no doubts"),
         }
     if found.known < LEAST_KNOWN and found.returns.gap.value > 0:
@@ -55,7 +64,7 @@ class Judging:
         for target, found in zip(targets, played, strict=True):
             found = found.unbounded() if self.doubt else found
             others = {} if target.remembers else from_logs(target, self.seed)
-            results.append((found, _from_model(found, paired, self.doubt) | others))
+            results.append((found, _from_model(found, episodes.logged, paired, self.doubt) | others))
         return results
 
     def verdicts(self, targets: Sequence[TargetPolicy]) -> dict[str, Any]:

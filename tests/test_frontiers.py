@@ -5,6 +5,9 @@ import math
 import numpy as np
 
 import leadline
+from leadline.evaluation.judging import with_shared_error
+from leadline.evaluation.statistics import Interval
+from leadline.evaluation.verdict import verdict
 from tests.helpers import ORACLE, TINY_ENSEMBLE
 
 
@@ -46,6 +49,17 @@ def test_a_step_that_pays_more_than_any_logged_one_is_unknown(tmp_path, monkeypa
     assert known() == [1, 0]
     monkeypatch.setattr("leadline.evaluation.imagined.THIN_TAIL", math.inf)
     assert known()[1] > 0.9
+
+
+def test_a_gain_in_rollouts_must_survive_losing_half_of_itself():
+    logs = Interval(100, 97, 103)
+    small, large, loss = (with_shared_error(Interval(value, value - 4, value + 4), logs) for value in (108, 112, 92))
+    assert (small.interval, small.gap) == ((108, 100, 112), (8, -1, 13)) and loss.interval == (92, 88, 96)
+    assert [verdict({"rollouts": each}, logs, 20)[0] for each in (small, large, loss)] == [
+        "cannot tell",
+        "better",
+        "worse",
+    ]
 
 
 def test_where_a_plants_episodes_can_end_a_few_unknown_steps_forbid_a_better():
