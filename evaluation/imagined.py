@@ -37,7 +37,8 @@ class Bounds:
         rewards, terminals = episodes.data.rewards, episodes.data.terminals
         going_on, endings = np.where(terminals, 0, rewards), rewards[terminals]
         worst = (episodes.totals(going_on[episodes.rows]) / episodes.lengths).min(initial=0)
-        thin = rewards.max() - np.quantile(rewards, 0.999) > THIN_TAIL * rewards.std()
+        # Rewards that are never positive are costs, whose ceiling is 0.
+        thin = rewards.max() > 0 and rewards.max() - np.quantile(rewards, 0.999) > THIN_TAIL * rewards.std()
         return cls(
             rates=np.array([worst, going_on.max(initial=0)]),
             endings=np.array([endings.min(initial=0), endings.max(initial=0)]),
