@@ -1,4 +1,3 @@
-import gc
 import os
 from functools import cache
 
@@ -22,10 +21,6 @@ def pytest_addoption(parser):
 def pytest_configure():
     """Workers inherit these. Each has one core, on which further threads would only wait for each other."""
     os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1", TORCHINDUCTOR_COMPILE_THREADS="1")
-
-
-def pytest_collection_finish():
-    gc.freeze()  # The collector need not walk torch's modules again and again.
 
 
 @pytest.fixture(scope="session", autouse=True)
