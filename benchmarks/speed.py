@@ -131,6 +131,7 @@ class Benchmark:
             python,
             str(HERE / "jax_mopo.py"),
             *job.split(),
+            *("--products", self.args.jax_products),
         ]
 
     def d3rlpy(self, algorithm: str, settings: dict[str, int], steps: int) -> list[str]:
@@ -148,6 +149,7 @@ class Benchmark:
             "Imagined rows": "rollouts --steps 1000",
             "Ensemble steps": f"dynamics --steps {steps}",
         }
+        jobs = {title: job for title, job in jobs.items() if not self.args.jobs or job.split()[0] in self.args.jobs}
         pairs = [(self.ours(job), self.jax(job)) for job in jobs.values()]
         if self.args.start_together:
             programs = in_turns(*chain(*pairs), start_together=True)
@@ -194,6 +196,8 @@ def main() -> None:
     parser.add_argument("--peers", type=Path, default=Path("~/.cache/leadline/peers"))
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--methods", nargs="+", help="those to time against d3rlpy, such as iql or bc-discrete")
+    parser.add_argument("--jobs", nargs="+", choices=["sac", "mopo", "rollouts", "dynamics"], help="against JAX")
+    parser.add_argument("--jax-products", default="float32", choices=["float32", "bfloat16"])
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--compile", default="on", choices=["on", "triton"])
     parser.add_argument("--precision", default="auto", choices=["auto", "float32", "tf32", "bfloat16"])

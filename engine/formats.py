@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-FORMAT, OLDEST_FORMAT = 4, 1
+FORMAT, OLDEST_FORMAT = 5, 1
 
 _RENAMED_IN_3 = {
     "actor.mdp.": "actor.model.",
@@ -30,6 +30,8 @@ def upgraded(content: dict[str, Any], version: int) -> dict[str, Any]:
         content["settings"] = {"jolt": 0} | content["settings"]
     if version < 4 and {"quantile", "margin", "form"} & set(settings or ()) == {"quantile", "margin"}:
         content["settings"] = {"hazard": 0} | content["settings"]
+    if version < 5 and "entropy_backup" in content.get("settings", ()):
+        content["settings"] = {"ceiling": False} | content["settings"]
     if isinstance(content.get("ensemble"), dict):
         data = {"data": content.get("data")} if version < 3 else {}
         content["ensemble"] = upgraded(content["ensemble"] | data, version)

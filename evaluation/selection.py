@@ -55,8 +55,8 @@ class Cull(Monitor):
         self.done.fill_(True)
 
 
-def pick(judged: Mapping[str, Any], schema: Schema, stand_in: int | None) -> tuple[int | None, str]:
-    """The position of the pick, and sentences that say why. With no `stand_in`, there may be no pick.
+def pick(judged: Mapping[str, Any], schema: Schema, stand_in: bool) -> tuple[int | None, str]:
+    """The position of the pick, and sentences that say why. Unless one is to `stand_in`, there may be no pick.
 
     The highest estimate is often a fluke, so the bottom of the interval decides.
     """
@@ -74,9 +74,23 @@ def pick(judged: Mapping[str, Any], schema: Schema, stand_in: int | None) -> tup
         why = "Those candidates that earn more than the logs break a limit more often, or move an actuator too much."
     elif failed := [check for check in judged["checks"] if not check["passed"]]:
         why = f"These logs cannot show that any candidate is better. {failed[0]['finding']}"
-    if stand_in is not None:
-        why += " If a policy is needed all the same, the pick is the clone of the logging policy."
-    return stand_in, f"Keep what is running. {why}"
+    if not stand_in:
+        return None, f"Keep what is running. {why}"
+    index, which = _stand_in(judged, schema)
+    return index, f"Keep what is running. {why} If a policy is needed all the same, the pick is {which}."
+
+
+def _stand_in(judged: Mapping[str, Any], schema: Schema) -> tuple[int, str]:
+    """The clone is the first member. Only MOReL, which keeps closest to what is known, may displace it."""
+    members, logs = judged["members"], judged["logs"]
+    if all(check["passed"] for check in judged["checks"]):
+        for index, each in enumerate(members):
+            estimates = each["estimate"], members[0]["estimate"], logs["estimate"]
+            if each["method"] != "morel" or each["diverged"] or each["verdict"] == "worse" or None in estimates:
+                continue
+            if estimates[0] > max(estimates[1:]) and _behaves(each, logs, schema):
+                return index, "morel, which looks better than the logs and their clone, but not beyond doubt"
+    return 0, "the clone of the logging policy"
 
 
 def _behaves(member: Mapping[str, Any], logs: Mapping[str, Any], schema: Schema) -> bool:

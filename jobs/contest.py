@@ -101,7 +101,9 @@ class Contest:
 
     def _record_of(self, name: str, device: str) -> Record:
         record, data = self.record, self.data
-        compile: Compile = "auto" if 60 * record.minutes >= SECONDS_TO_COMPILE else "off"
+        # A clone's update is nearly all products, so on a CPU compiling it takes longer than it saves.
+        repays = 60 * record.minutes >= SECONDS_TO_COMPILE and (name, device) != ("bc", "cpu")
+        compile: Compile = "auto" if repays else "off"
         if name in record.candidates:
             entry = record.candidates[name]
             method = suited_to(built_in(name), data, is_plant(data))
@@ -124,8 +126,8 @@ class Contest:
         targets = [TargetPolicy(group[member], data.schema) for group in groups for member in range(len(group))]
         judged = self.judging.verdicts(targets)
         members = [own | found for own, found in zip(summary["members"], judged["members"], strict=True)]
-        # A plant has a controller that can stay. Elsewhere the logs' clone, which is the first, stands in for it.
-        selected, conclusion = pick(judged | {"members": members}, data.schema, None if self.judge.replays else 0)
+        # A plant has a controller that can stay. Elsewhere a policy stands in for it.
+        selected, conclusion = pick(judged | {"members": members}, data.schema, stand_in=not self.judge.replays)
         if isinstance(self.judge, Plant):
             shown = shown_member(members, selected)
             with closing(Board(self.folder.path / "events", ["decision"], 0)) as board:

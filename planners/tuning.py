@@ -57,7 +57,7 @@ class Trials:
         seen = torch.from_numpy(setup.scaling.observations.apply(data.observations[numbers]))
         return setup.model.start(seen.expand(candidates, -1, -1), torch.tensor(numbers).expand(candidates, -1), noise)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def scores(self, controllers: Controllers, strictness: float) -> Array:
         """Each candidate's mean reward, less what it is fined for going over a constraint's budget."""
         model, noise, actuators = (

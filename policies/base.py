@@ -99,10 +99,13 @@ class PolicyLearner(Learner[PolicyConfigT]):
     policy: Actor
     narrowness: Tensor
     """How little of the action space the logs cover, from near 0 for random play to 1: see `data.coverage`."""
+    best_value: Tensor
+    """The most that a state can be worth, if no step pays more than a logged one did."""
 
     def __init__(self, config: PolicyConfigT, space: Space) -> None:
         super().__init__(config, space)
         self.register_buffer("narrowness", torch.ones(1, 1))
+        self.register_buffer("best_value", torch.full((1, 1), torch.inf), persistent=False)
 
     def attach(self, model: Model, pessimism: StepMap) -> None:
         """Offers the model itself to a model-based method's learner, once the population is stacked."""

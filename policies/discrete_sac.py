@@ -38,7 +38,10 @@ class DiscreteSAC(PolicyLearner["SACConfig"]):
         with torch.no_grad():
             next_log_probs = self.policy.logits(batch.next_observations).log_softmax(-1)
             bonus = -(settings.entropy_backup * temperature)[..., None] * next_log_probs
-            next_values = (next_log_probs.exp() * (self.target(batch.next_observations).amin(1) + bonus)).sum(-1)
+            next_q = self.target(batch.next_observations).amin(1)
+            if self.config.ceiling:
+                next_q = torch.minimum(next_q, self.best_value[..., None])
+            next_values = (next_log_probs.exp() * (next_q + bonus)).sum(-1)
         every_q = self.critics(batch.observations)
         critic_loss = td_error(chosen(every_q, batch.actions), batch.backup(next_values, settings.discount))
 

@@ -141,6 +141,9 @@ class Method(Config):
         population, runtime = setup.population, setup.runtime
         learner = population.build(lambda member: member.new_learner(setup.schema, setup.scaling)).to(runtime.device)
         learner.narrowness.fill_(narrowness(setup.data, setup.scaling.actions))
+        if setup.known.reward is None:  # The logs say nothing of what another reward can pay.
+            for best_value, member in zip(learner.best_value, population.configs, strict=True):
+                best_value.fill_(setup.rewards.best_value(member.discount))
         if setup.dynamics is not None:
             learner.attach(setup.model, setup.pessimism)
         learner.prepare(setup)

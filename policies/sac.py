@@ -34,11 +34,14 @@ class SACConfig(ActorCriticConfig):
     """The learning rate that steers entropy towards its target."""
     entropy_backup: Fraction = 0.0
     """How much of the entropy bonus enters the critics' target."""
+    ceiling: bool = False
+    """Let no next state be worth more than the best logged reward for ever, which stops a critic running away."""
     differences: bool = False
     """Show the networks each goal as the error from it, and the past as differences from the present."""
 
     PAPER: ClassVar[Mapping[str, Any]] = {
         **ActorCriticConfig.PAPER, "cloning": 0, "temperature": 1, "temperature_rate": 3e-4, "entropy_backup": 1,
+        "ceiling": False,
     }  # fmt: skip
 
 
@@ -71,6 +74,8 @@ class SAC(PolicyLearner[SACConfigT]):
         with torch.no_grad():
             next_actions, next_log_probs = self.policy.sample(batch.next_observations, noise)
             next_q = self.target(batch.next_observations, next_actions).amin(1)
+            if self.config.ceiling:
+                next_q = torch.minimum(next_q, self.best_value)
             next_values = next_q - settings.entropy_backup * temperature * next_log_probs
         critic_loss = self.fit_critics(batch, batch.backup(next_values, settings.discount), noise)
 

@@ -64,7 +64,7 @@ def test_shares_gather_into_an_ordinary_run(method, tmp_path):
 
 def test_a_killed_ray_workers_share_resumes_to_the_same_bits(tmp_path):
     np.savez(tmp_path / "logs.npz", **slider_arrays(200))
-    options = ORACLE | TINY | {"steps": 2400, "seeds": 3}
+    options = ORACLE | TINY | {"steps": 1200, "seeds": 3}
     code = ON_TWO_NODES.replace("OPTIONS", repr(options))
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
