@@ -141,7 +141,7 @@ class Method(Config):
         population, runtime = setup.population, setup.runtime
         learner = population.build(lambda member: member.new_learner(setup.schema, setup.scaling)).to(runtime.device)
         learner.narrowness.fill_(narrowness(setup.data, setup.scaling.actions))
-        if setup.known.reward is None:  # The logs say nothing of what another reward can pay.
+        if not setup.computes_reward:  # One that is computed may pay more than the logs ever earned.
             for best_value, member in zip(learner.best_value, population.configs, strict=True):
                 best_value.fill_(setup.rewards.best_value(member.discount))
         if setup.dynamics is not None:
@@ -189,6 +189,10 @@ class Setup:
     @cached_property
     def scaling(self) -> Scaling:
         return self.kept_scaling or self.method.config.scaling(self.data, self.schema)
+
+    @property
+    def computes_reward(self) -> bool:
+        return self.known.reward is not None or (self.dynamics is not None and "reward" in self.dynamics.formulas)
 
     @cached_property
     def rewards(self) -> RewardRange:

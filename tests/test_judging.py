@@ -10,6 +10,7 @@ import leadline
 from leadline.engine import loop
 from leadline.engine.record import Candidate
 from leadline.engine.trainer import Trainer
+from leadline.evaluation.selection import pick
 from leadline.jobs import contest, judges, prepare
 from leadline.policies.sac import SAC
 from leadline.scripts.cli import main
@@ -134,6 +135,23 @@ def test_auto_keeps_to_its_time_and_picks_the_clone_of_perfect_logs(tmp_path):
     )
     assert run.summary["conclusion"].startswith("Keep what is running")
     assert 0 < max(each["steps"] for each in run.members) < 100_000
+
+
+@pytest.mark.parametrize(
+    ("clone", "morel", "passed", "picked"),
+    [(9, 12, True, 1), (13, 12, True, 0), (8, 9, True, 0), (9, 12, False, 0), (9, None, True, 0)],
+)
+def test_morel_stands_in_only_if_a_sound_judge_puts_it_above_the_logs_and_their_clone(clone, morel, passed, picked):
+    doubted = {"verdict": "cannot tell", "diverged": False, "limits": [], "moves": []}
+    estimates = {"bc": clone, "morel": morel, "mopo": 99}
+    judged = {
+        "members": [doubted | {"method": name, "estimate": each} for name, each in estimates.items()],
+        "logs": {"estimate": 10, "limits": []},
+        "checks": [{"passed": passed, "finding": ""}],
+    }
+    selected, conclusion = pick(judged, slider_data(100).schema, stand_in=True)
+    assert selected == picked and conclusion.startswith("Keep what is running")
+    assert pick(judged, slider_data(100).schema, stand_in=False)[0] is None
 
 
 def test_a_hopeless_member_is_dropped_early_and_still_measured(tmp_path, monkeypatch):

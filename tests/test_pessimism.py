@@ -106,6 +106,22 @@ def test_rollouts_restart_at_the_horizon_and_after_an_ending(method, options, le
     assert (rows.terminals == (method == "morel")).all()
 
 
+@pytest.mark.parametrize("discrete", [False, True])
+def test_the_ceiling_brings_a_critic_back_within_what_the_rewards_allow(discrete, slider_models):
+    """Every reward is negative, and the critics start by believing 50."""
+
+    def believed(ceiling):
+        ensemble = leadline.load_dynamics(slider_models[discrete])
+        options = {"seeds": 1, "ceiling": ceiling, "critic_rate": 0.1, "rollout_rows": 50}
+        trainer = small_trainer("mopo", discrete, ensemble=ensemble, **options)
+        for critics in (trainer.learner.critics, trainer.learner.target):
+            critics.network.layers()[-1][1].data.fill_(50)
+        trainer.advance(200)
+        return float(trainer.advance(50)["critic/policy_value"])
+
+    assert believed(ceiling=True) < 1 and believed(ceiling=False) > 40
+
+
 class WildPole(gymnasium.Wrapper):
     """InvertedPendulum in units that nobody would choose."""
 

@@ -72,13 +72,23 @@ def test_only_cloning_fails_to_join_the_pieces(method, discrete, tmp_path):
     assert arrivals == 0 if method == "bc" else arrivals >= (4 if model else 3)
 
 
+def mopo_for(rewards, length, given=()):
+    """`rewards` are those of an ending and of any other step."""
+    ends = np.arange(1000) % length == length - 1
+    data = leadline.Dataset(
+        *np.random.default_rng(0).random((2, 1000, 1)), np.where(ends, *rewards), ends, repair=False
+    )
+    return suited_to(built_in("mopo"), data, plant=False, given=given)
+
+
+def test_targets_slow_down_only_where_episodes_fail_quickly():
+    assert [mopo_for((0, 1), length).config.target_rate for length in (5, 100, 500)] == [0.01, 0.025, 0.05]
+    assert mopo_for((1, 0), 5).config.target_rate == mopo_for((0, 1), 5, ["target_rate"]).config.target_rate == 0.05
+
+
 def test_the_discount_follows_the_episodes_only_where_just_a_goal_pays():
-    def discount(rewards, length, given=()):
-        ends = np.arange(1000) % length == length - 1
-        data = leadline.Dataset(
-            *np.random.default_rng(0).random((2, 1000, 1)), np.where(ends, *rewards), ends, repair=False
-        )
-        return suited_to(built_in("mopo"), data, plant=False, given=given).discount
+    def discount(*arguments):
+        return mopo_for(*arguments).discount
 
     assert [discount((1, 0), length) for length in (2, 50, 500)] == [0.9, 0.99, 0.997]
     assert discount((1, 1), 50) == discount((-5, 0), 50) == discount((1, 0), 50, ["discount"]) == 0.997

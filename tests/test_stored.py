@@ -52,6 +52,7 @@ def test_runs_of_format_2_plan_act_predict_and_resume(tmp_path):
         ("format-2/rambo", -0.51172, 1.43895, 1.43224),
         ("format-3/mopo", -0.51172, 1.42409, 1.42281),
         ("format-4/mopo", -0.44338, 1.51833, 1.51722),
+        ("format-5/mopo", -0.44338, 1.46841, 1.47142),
     ],
 )
 def test_an_interrupted_run_ends_where_its_own_version_took_it(name, reward, before, after, tmp_path):
