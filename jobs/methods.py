@@ -97,16 +97,15 @@ def suited_to(method: Method, data: Dataset, plant: bool, given: Collection[str]
 
     `plant` says whether its model is a plant's.
     """
-    from leadline.planners.endings import for_endings
+    from leadline.planners.for_data import for_endings, for_size
 
     if method.in_plant is None:
         return method
     known = next((each for each in map(built_in, METHODS) if each.in_plant is method.in_plant), None)
     own, usual = method.values(), (known or method).values()
-    if plant:
-        wanted = method.in_plant(data)
-    else:
-        wanted = for_endings(data, usual["discount"], usual["target_rate"]) if known else {}
+    wanted = dict(method.in_plant(data)) if plant else {}
+    if known and not plant:
+        wanted = for_endings(data, usual["discount"], usual["target_rate"]) | for_size(data, usual.get("penalty", 0))
     untouched = [name for name, value in usual.items() if name not in given and own.get(name) == value]
     return method.changed({name: value for name, value in wanted.items() if name in untouched})
 

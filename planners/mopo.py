@@ -5,8 +5,8 @@
 where u is the model's uncertainty. The paper has no allowance, but without one the penalty would cancel the reward for
 staying alive. With it, the penalty holds the policy near the data well enough to look far ahead, with little cloning.
 To avoid a failure, the critics must see it coming from far off: hence long rollouts and quick targets, which a ceiling
-on values keeps from running away. Jolts teach the policy to recover. In the model of a plant under feedback,
-`sac_in_plant` changes some defaults.
+on values keeps from running away. Jolts teach the policy to recover. Some defaults follow the data: see
+`for_data.py`, or for a plant under feedback `in_plant.py`.
 """
 
 from leadline.dynamics.pessimism import Penalty
@@ -27,7 +27,7 @@ mopo = Method(
         temperature=0.003, temperature_rate=5e-4, entropy_backup=0, differences=False,
     ),
     source=Rollouts(horizon=50, real_share=0.5, rollout_every=200, rollout_rows=5_000, rounds_kept=20, jolt=3),
-    pessimism=Penalty(uncertainty="epistemic", penalty=1, allowance=0.6, floor=True),
+    pessimism=Penalty(uncertainty="epistemic", penalty=2, allowance=0.6, floor=True),
     in_plant=sac_in_plant,
     paper=MBPO_PAPER | {"uncertainty": "max-std", "penalty": 1, "allowance": 0, "floor": False, "discount": 0.99},
 )  # fmt: skip

@@ -75,7 +75,7 @@ def online(
     using = [*parts_for(init, using), *distinct(named)]
     footing = None if init is None else Footing.of(init, member, data, folder, using)
     usual = footing.method(named, settings) if footing else named or online_method("sac")
-    usual = suited_to_online(usual, from_nothing=footing is None)
+    usual = suited_to_online(usual, from_nothing=footing is None, logs=footing.logs if footing else None)
     chosen = configured(usual, settings)
     plan = plan_for(chosen, steps, every, updates, workers, checks, footing is None)
     record = online_record(env, usual, chosen, plan, footing, dynamics_steps, episodes, seed, device, compile)

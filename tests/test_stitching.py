@@ -12,6 +12,7 @@ from gymnasium.wrappers import TimeLimit
 
 import leadline
 from leadline.jobs.methods import built_in, suited_to
+from leadline.jobs.online.defaults import suited_to_online
 from tests.helpers import ORACLE, play
 
 ENSEMBLE = {"width": 64, "batch_size": 128, "steps": 2000, "figures": False}
@@ -79,6 +80,16 @@ def mopo_for(rewards, length, given=()):
         *np.random.default_rng(0).random((2, 1000, 1)), np.where(ends, *rewards), ends, repair=False
     )
     return suited_to(built_in("mopo"), data, plant=False, given=given)
+
+
+def test_the_penalty_falls_with_the_rows_and_is_still_a_default_online():
+    def suited(rows, method="mopo"):
+        data = leadline.Dataset(*np.random.default_rng(0).random((3, rows)), repair=False)
+        offline = suited_to(built_in(method), data, plant=False)
+        return [each.values().get("penalty") for each in (offline, suited_to_online(offline, False, data))]
+
+    assert [suited(rows) for rows in (500, 12_500, 30_000)] == [[2, 0.3], [1.6, 0.3], [1, 0.3]]
+    assert suited(30_000, "morel") == [None, None]
 
 
 def test_targets_slow_down_only_where_episodes_fail_quickly():

@@ -3,6 +3,7 @@
 import math
 
 from leadline.data.columns import MIN_ROWS
+from leadline.data.dataset import Dataset
 from leadline.engine.record import Online
 from leadline.engine.runtime import Runtime
 from leadline.errors import InputError
@@ -10,6 +11,7 @@ from leadline.evaluation.simulator import Env
 from leadline.jobs.methods import METHODS, built_in
 from leadline.jobs.online.agent import RANDOM_STEPS, Agent, on_policy, updates_by
 from leadline.jobs.online.experience import Experience, schema_of
+from leadline.planners.for_data import for_size
 from leadline.planners.mpc import Planning
 from leadline.planners.policy_gradient import A2CConfig
 from leadline.planners.rollouts import Rollouts
@@ -31,7 +33,7 @@ ON_POLICY: dict[str, float] = {"real_share": 1, "cloning": 0, "batch_size": 32, 
 ON_POLICY_FROM_NOTHING = {"width": 64, "actor_rate": 1e-3, "critic_rate": 3e-3}
 
 
-def suited_to_online(method: Method, from_nothing: bool) -> Method:
+def suited_to_online(method: Method, from_nothing: bool, logs: Dataset | None = None) -> Method:
     """An off-policy method keeps any setting that was chosen: all but a built-in method's own defaults."""
     has_critic = "discount" in method.hints() and not isinstance(method, Planning)
     if not has_critic or not (type(method.source) is Rows or isinstance(method.source, Rollouts) or on_policy(method)):
@@ -45,7 +47,9 @@ def suited_to_online(method: Method, from_nothing: bool) -> Method:
         return method.changed({name: value for name, value in wanted.items() if name in method.hints()})
     wanted = {**(IN_A_MODEL if method.model_based else {}), **(FROM_NOTHING if from_nothing else {})}
     own, usual = method.values(), built_in(method.name).values() if method.name in METHODS else {}
-    return method.changed({name: wanted[name] for name in wanted if name in usual and own[name] == usual[name]})
+    sized = usual | (for_size(logs, usual.get("penalty", 0)) if logs and method.in_plant else {})
+    untouched = [name for name in wanted if name in usual and own[name] in (usual[name], sized[name])]
+    return method.changed({name: wanted[name] for name in untouched})
 
 
 def sac_from_nothing(env: Env, steps: int, seed: int, runtime: Runtime) -> Agent:

@@ -1,10 +1,17 @@
-"""What SAC in a model does differently, by default, for the way in which the logged episodes end."""
+"""What SAC in a model does differently, by default, for the size of the logs and for how their episodes end."""
 
 from leadline.data.dataset import Dataset
 
 LOWEST_DISCOUNT = 0.9
 # The target rate for each step that the logs last between failures, and the slowest that still learns in time.
 RATE_PER_STEP, SLOWEST_TARGETS = 2.5e-4, 0.01
+# MOPO's penalty is halved between this many rows and twice as many.
+FEW_ROWS = 10_000
+
+
+def for_size(data: Dataset, penalty: float) -> dict[str, float]:
+    """Uncertainty is charged relative to its held-out mean, which hides that a model of more rows errs less."""
+    return {"penalty": round(penalty * min(1, max(0.5, FEW_ROWS / len(data))), 1)}
 
 
 def for_endings(data: Dataset, discount: float, target_rate: float) -> dict[str, float]:
