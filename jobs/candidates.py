@@ -33,7 +33,7 @@ def candidates_for(data: Dataset, steps: int | None) -> dict[str, Candidate]:
     # The clone stands in when nothing is better, so it keeps its full size.
     return {
         "bc": Candidate({"steps": half}, {}),
-        baseline: Candidate({"steps": half, "width": 128, "batch_size": 128}, sweep),
+        baseline: Candidate({"steps": half, "width": 128}, sweep),
         "morel": Candidate({"steps": usual}, {}),
-        "mopo": Candidate({"steps": usual}, {"penalty": [1, 2]}),
+        "mopo": Candidate({"steps": usual}, {}),
     }

@@ -16,7 +16,7 @@ def sac_in_plant(data: Dataset) -> dict[str, Any]:
     Where episodes can end, an action may end one long after it has left the policy's sight. A critic cannot trace that,
     so the policy stays near the logged actions. The logs' own disturbances are replayed, and need no jolts beside them.
     """
-    settings: dict[str, Any] = {"steps": 20_000, "batch_size": 256, "jolt": 0, "penalty": 1, "ceiling": False}
+    settings: dict[str, Any] = {"steps": 20_000, "jolt": 0, "penalty": 1, "ceiling": False}
     if not data.schema.discrete:
         # The usual target for entropy is far more noise than a loop's actions have, and would move their mean.
         settings |= {"differences": True, "temperature": 0.002, "temperature_rate": 0}

@@ -21,7 +21,7 @@ mopo = Method(
     learner=SAC,
     discrete_learner=DiscreteSAC,
     config=SACConfig(
-        steps=12_000, batch_size=128, width=128, depth=2, standardise=True, discount=0.997,
+        steps=12_000, batch_size=256, width=128, depth=2, standardise=True, discount=0.997,
         critics=2, layer_norm=True, critic_rate=1e-3, critic_anneal=1 / 3, target_rate=0.05, ceiling=True,
         actor_rate=1e-3, actor_anneal=1 / 3, cloning=0.03,
         temperature=0.003, temperature_rate=5e-4, entropy_backup=0, differences=False,

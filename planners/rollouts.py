@@ -38,7 +38,7 @@ WORTH_COMPILING = 3_000_000
 ADAPTATION = 0.02
 # What MOPO's code changes from the published SAC, and its schedule of rollouts. Later methods took them over.
 MBPO_PAPER: dict[str, Any] = {
-    "steps": 3_000_000, "batch_size": 256, "width": 256, "actor_rate": 1e-4, "actor_anneal": 1,
+    "steps": 3_000_000, "width": 256, "actor_rate": 1e-4, "actor_anneal": 1,
     "temperature_rate": 1e-4, "horizon": 5, "real_share": 0.05,
     "rollout_every": 1_000, "rollout_rows": 250_000, "rounds_kept": 5, "jolt": 0,
 }  # fmt: skip

@@ -112,7 +112,7 @@ def test_auto_picks_a_winner_whatever_the_environment_and_however_interrupted(tm
     assert [(m["estimate"], m["return"]) for m in again] == [(m["estimate"], m["return"]) for m in run.members]
 
     def advance_or_stop(self, updates, advance=Trainer.advance):
-        if isinstance(self.learner, SAC) and len(self.seeds) > 1 and self.step:
+        if isinstance(self.learner, SAC) and (tmp_path / "b" / "mopo").exists() and self.step:
             raise KeyboardInterrupt
         return advance(self, updates)
 

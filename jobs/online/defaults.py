@@ -26,7 +26,7 @@ FROM_NOTHING: dict[str, float] = {"cloning": 0, "temperature": 0.05, "entropy_ba
 # Real steps now show a policy its mistakes, so rollouts need not look far for them, nor the policy keep to the logs.
 IN_A_MODEL = {"cloning": 0, "horizon": 5, "jolt": 0, "penalty": 0.3, "discount": 0.99, "target_rate": 0.02}
 # At its offline rates, a trained policy wanders by more than it gains.
-IN_A_MODEL |= {"batch_size": 256, "actor_rate": 3e-4, "actor_anneal": 1, "critic_anneal": 1}
+IN_A_MODEL |= {"actor_rate": 3e-4, "actor_anneal": 1, "critic_anneal": 1}
 # It may come to earn more than any step has yet.
 IN_A_MODEL |= {"ceiling": False}
 ON_POLICY: dict[str, float] = {"real_share": 1, "cloning": 0, "batch_size": 32, "segment": 32}
