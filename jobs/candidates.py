@@ -11,7 +11,7 @@ from leadline.planners.gradient import learnable
 
 # The relative time that each part needs, for each of its members.
 EFFORT = {
-    "dynamics": 9, "judge": 8, "bc": 3, "clone": 1, "pid": 3, "gradient": 38, "iql": 4, "cql": 2, "morel": 8,
+    "dynamics": 9, "judge": 8, "bc": 3, "clone": 1, "pid": 12, "gradient": 38, "iql": 4, "cql": 2, "morel": 8,
     "mopo": 7,
 }  # fmt: skip
 # In a plant's model SAC is rarely the pick, so it gets fewer updates.

@@ -47,6 +47,8 @@ SECONDS_TO_COMPILE = 240
 EPISODES = 10
 # Verdicts cannot be hurried. With the report, they take about this many times as long as checking the judge.
 CHECKS_PER_DECISION = 2
+# A search for a PID cannot be cut short part-way, so its rounds are counted out beforehand.
+CHECKS_PER_ROUND, FEWEST_ROUNDS = 0.2, 4
 
 
 @dataclass
@@ -90,8 +92,10 @@ class Contest:
             if not self.part(name).finished:
                 last = end - (CHECKS_PER_DECISION * self.judging.seconds if name in record.candidates else 0)
                 share = self._effort(name) / sum(map(self._effort, names[index:]))
-                watchers = partial(self._watchers, name, (now := time.monotonic()) + share * (last - now))
-                own = replace(self._record_of(name, device), within=1, init=None if name == "judge" else record.init)
+                seconds = share * (last - time.monotonic())
+                watchers = partial(self._watchers, name, time.monotonic() + seconds)
+                own = self._record_of(name, device, seconds)
+                own = replace(own, within=1, init=None if name == "judge" else record.init)
                 data = self.judged if name == "judge" else self.data
                 finish(self.part(name), own, data, device=self.device, watchers=watchers)
 
@@ -99,15 +103,18 @@ class Contest:
         sweep = self.record.candidates[name].sweep if name in self.record.candidates else {}
         return EFFORT[name] * math.prod(map(len, sweep.values()))
 
-    def _record_of(self, name: str, device: str) -> Record:
+    def _record_of(self, name: str, device: str, seconds: float) -> Record:
         record, data = self.record, self.data
         # A clone's update is nearly all products, so on a CPU compiling it takes longer than it saves.
         repays = 60 * record.minutes >= SECONDS_TO_COMPILE and (name, device) != ("bc", "cpu")
         compile: Compile = "auto" if repays else "off"
         if name in record.candidates:
             entry = record.candidates[name]
-            method = suited_to(built_in(name), data, is_plant(data))
-            population = plan(method.changed(entry.settings), record.seed, 1, entry.sweep)
+            method = suited_to(built_in(name), data, is_plant(data)).changed(entry.settings)
+            if name == "pid":
+                rounds = max(FEWEST_ROUNDS, int(seconds / (CHECKS_PER_ROUND * self.judging.seconds)))
+                method = method.changed({"rounds": min(method.values()["rounds"], rounds)})
+            population = plan(method, record.seed, 1, entry.sweep)
             return policy_record(population, data, runtime_for(population, device, compile=compile))
         earlier = earlier_model(self.folder) if record.init and name != "judge" else None
         data = self.judged if name == "judge" else data
