@@ -105,9 +105,7 @@ class Contest:
 
     def _record_of(self, name: str, device: str, seconds: float) -> Record:
         record, data = self.record, self.data
-        # A clone's update is nearly all products, so on a CPU compiling it takes longer than it saves.
-        repays = 60 * record.minutes >= SECONDS_TO_COMPILE and (name, device) != ("bc", "cpu")
-        compile: Compile = "auto" if repays else "off"
+        compile: Compile = "auto" if 60 * record.minutes >= SECONDS_TO_COMPILE else "off"
         if name in record.candidates:
             entry = record.candidates[name]
             method = suited_to(built_in(name), data, is_plant(data)).changed(entry.settings)
