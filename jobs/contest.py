@@ -116,7 +116,7 @@ class Contest:
             return policy_record(population, data, runtime_for(population, device, compile=compile))
         earlier = earlier_model(self.folder) if record.init and name != "judge" else None
         data = self.judged if name == "judge" else data
-        return model_record(data, name == "judge", record.seed, device, record.steps, compile, earlier)
+        return model_record(data, name == "judge", record.seed, device, record.steps, compile, earlier, alike=2)
 
     def _watchers(self, name: str, deadline: float, trainer: Trainer) -> Sequence[Monitor]:
         if name in ("dynamics", "judge") or len(trainer.seeds) == 1 or self.judge.replays:

@@ -26,6 +26,7 @@ def model_record(
     steps: int | None = None,
     compile: Compile = "auto",
     earlier: Dynamics | None = None,
+    alike: int = 1,
 ) -> DynamicsRecord:
     """A judge's seed is unlike any that a user would give, so it has other weights and another holdout."""
     kind = type(earlier) if earlier else default_kind(data)
@@ -33,7 +34,7 @@ def model_record(
     settings = {name: value for name, value in JUDGE.items() if judge and name in config.hints()}
     config = config.changed(settings | ({"steps": steps} if steps else {}))
     seed = derive_seed(seed, "judge") % 2**31 if judge else seed
-    return dynamics_record(kind, config, data, seed, device, compile=compile)
+    return dynamics_record(kind, config, data, seed, device, compile=compile, alike=alike)
 
 
 def fresh_judge(data: Dataset, seed: int, device: str | None) -> Dynamics:

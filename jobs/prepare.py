@@ -32,7 +32,7 @@ from leadline.policies.base import PolicyLearner
 from leadline.policies.method import Method
 
 # A model's members run eagerly as one large product, so compiling saves less of each update than a policy's.
-MODEL_WORTH_COMPILING = 15_000
+MODEL_WORTH_COMPILING = 30_000
 
 
 def split_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -68,14 +68,16 @@ def dynamics_record(
     device: str | None,
     precision: Precision = "auto",
     compile: Compile = "auto",
+    alike: int = 1,
 ) -> DynamicsRecord:
+    """`alike` is how many such models the job trains. They share their compiled code."""
     check_learnable(data)
     check_encoder(data)
     if data.schema.cameras and issubclass(kind, Plant):
         raise InputError("The plant model takes no cameras. Leave out --images, or use mopo and its latent model.")
     kind = default_kind(data) if data.schema.cameras and kind is Ensemble else kind
     config, updates = kind.plan(config, data)
-    runtime = choose_runtime(device, precision, compile, updates).for_part(updates, MODEL_WORTH_COMPILING)
+    runtime = choose_runtime(device, precision, compile, updates).for_part(alike * updates, MODEL_WORTH_COMPILING)
     kind.check(config, data, runtime)
     return DynamicsRecord(
         model=name_of(kind), settings=config.values(), seed=int(seed), runtime=runtime, data=DataRecord.of(data)
