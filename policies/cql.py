@@ -57,7 +57,7 @@ class DiscreteCQL(DQN[CQLConfig]):
     """With few actions, the soft maximum is exact."""
 
     ignores = (
-        "actor_rate", "actor_anneal", "cloning", "critics", "differences", "entropy_backup", "samples",
+        "actor_rate", "actor_anneal", "ceiling", "cloning", "critics", "differences", "entropy_backup", "samples",
         "temperature", "temperature_rate",
     )  # fmt: skip
 
