@@ -8,6 +8,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
+import torch
+
+from leadline import host
 from leadline.console import say
 from leadline.data import tasks
 from leadline.data.dataset import Dataset
@@ -29,6 +32,7 @@ from leadline.evaluation.logs import Episodes
 from leadline.evaluation.selection import Cull, pick
 from leadline.evaluation.simulator import simulate
 from leadline.evaluation.targets import TargetPolicy
+from leadline.jobs.beside import beside
 from leadline.jobs.candidates import EFFORT
 from leadline.jobs.evidence import plant_figures
 from leadline.jobs.execute import finish
@@ -49,6 +53,9 @@ EPISODES = 10
 CHECKS_PER_DECISION = 2
 # A search for a PID cannot be cut short part-way, so its rounds are counted out beforehand.
 CHECKS_PER_ROUND, FEWEST_ROUNDS = 0.2, 4
+MODELS, APART = ("dynamics", "judge"), ("morel", "mopo")
+# What must be free for a second process.
+PROCESS_BYTES, COPIES_OF_DATA = 3e9, 10
 
 
 @dataclass
@@ -84,18 +91,41 @@ class Contest:
         return RunFolder(self.folder.path / name)
 
     def train(self) -> None:
-        """Each part may take its share of the time that is left."""
-        record, names = self.record, ["dynamics", "judge", *self.record.candidates]
-        self.began -= sum(self.part(name).read("summary.json")["seconds"] for name in names if self.part(name).finished)
-        end, device = self.began + 60 * record.minutes, Runtime(record.device).on(self.device).device
+        lanes = self._lanes()
+        self.began -= self._spent(MODELS) + max(map(self._spent, lanes))
+        end = self.began + 60 * self.record.minutes
+        self._in_turn(MODELS, end, later=lanes[0])
+        end -= CHECKS_PER_DECISION * self.judging.seconds
+        if len(lanes) > 1:
+            with beside(partial(replace(self)._in_turn, lanes[1], end)):
+                self._in_turn(lanes[0], end)
+        self._in_turn(list(self.record.candidates), end)
+
+    def _lanes(self) -> list[list[str]]:
+        """A plant's candidates are too small to gain from threads, so those that share SAC's code get a process."""
+        names = list(self.record.candidates)
+        has_room = host.free_memory() > PROCESS_BYTES + COPIES_OF_DATA * self.data.observations.nbytes
+        apart = [name for name in names if name in APART]
+        if apart and is_plant(self.data) and self._device == "cpu" and torch.get_num_threads() > 1 and has_room:
+            return [[name for name in names if name not in APART], apart]
+        return [names]
+
+    @cached_property
+    def _device(self) -> str:
+        return Runtime(self.record.device).on(self.device).device
+
+    def _spent(self, names: Sequence[str]) -> float:
+        return sum(float(part.read("summary.json")["seconds"]) for part in map(self.part, names) if part.finished)
+
+    def _in_turn(self, names: Sequence[str], end: float, later: Sequence[str] = ()) -> None:
+        """Each part may take its share of the time that is left for it, the rest and those that come `later`."""
         for index, name in enumerate(names):
             if not self.part(name).finished:
-                last = end - (CHECKS_PER_DECISION * self.judging.seconds if name in record.candidates else 0)
-                share = self._effort(name) / sum(map(self._effort, names[index:]))
-                seconds = share * (last - time.monotonic())
+                share = self._effort(name) / sum(map(self._effort, [*names[index:], *later]))
+                seconds = share * (end - time.monotonic())
                 watchers = partial(self._watchers, name, time.monotonic() + seconds)
-                own = self._record_of(name, device, seconds)
-                own = replace(own, within=1, init=None if name == "judge" else record.init)
+                own = self._record_of(name, self._device, seconds)
+                own = replace(own, within=1, init=None if name == "judge" else self.record.init)
                 data = self.judged if name == "judge" else self.data
                 finish(self.part(name), own, data, device=self.device, watchers=watchers)
 
@@ -119,7 +149,7 @@ class Contest:
         return model_record(data, name == "judge", record.seed, device, record.steps, compile, earlier, alike=2)
 
     def _watchers(self, name: str, deadline: float, trainer: Trainer) -> Sequence[Monitor]:
-        if name in ("dynamics", "judge") or len(trainer.seeds) == 1 or self.judge.replays:
+        if name in MODELS or len(trainer.seeds) == 1 or self.judge.replays:
             return [Pace(trainer, deadline)]
         return [Cull(trainer, self.episodes, self.judge), Pace(trainer, deadline)]
 
