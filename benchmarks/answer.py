@@ -35,7 +35,11 @@ def timed(command: list[str], site: Path, run: Path, seed: int) -> dict[str, flo
     cpu = after.children_user + after.children_system - before.children_user - before.children_system
     parts = sorted(run.glob("*/summary.json"), key=lambda path: path.stat().st_mtime)
     phases = {path.parent.name: json.loads(path.read_text())["seconds"] for path in parts}
-    figures = {"CPU seconds": cpu, "Seconds": seconds} | phases | {"the rest": seconds - sum(phases.values())}
+    # Two processes may each be training a part, so the time in them is that of their union.
+    in_parts, until = 0.0, 0.0
+    for start, end in sorted((path.stat().st_mtime - phases[path.parent.name], path.stat().st_mtime) for path in parts):
+        in_parts, until = in_parts + max(0, end - max(start, until)), max(until, end)
+    figures = {"CPU seconds": cpu, "Seconds": seconds} | phases | {"the rest": seconds - in_parts}
 
     summary = json.loads((run / "summary.json").read_text())
     if (picked := summary.get("selected", 0)) is not None and summary["members"][picked].get("return") is not None:
