@@ -49,8 +49,8 @@ class NoisyClone:
         return self.scaling.actions.invert(self.actuators(asked.nan_to_num().clamp(-1, 1), asked)[0].numpy())
 
 
-def reproduces_logs(judge: Dynamics, from_logs: FromLogs, episodes: Episodes, seed: int) -> Check:
-    """With its own residuals replayed any model would pass, so the judge has to do without them."""
+def reproduces_logs(judge: Dynamics, from_logs: FromLogs, episodes: Episodes, seed: int) -> tuple[Check, float]:
+    """Also gives how far it fell short. With its own residuals replayed any model would pass, so it has none."""
     data = episodes.data
     if judge.replays and not data.schema.discrete:
         copy = TargetPolicy(NoisyClone(data, seed), data.schema)
@@ -65,4 +65,4 @@ def reproduces_logs(judge: Dynamics, from_logs: FromLogs, episodes: Episodes, se
         f"It gives a fitted copy of the logging policy a return of {figure(found.returns.own.value)}, where the logs "
         f"have {figure(logged)}."
     )
-    return Check("it reproduces the logs' return", bool(abs(gap.value) <= allowed), finding)
+    return Check("it reproduces the logs' return", bool(abs(gap.value) <= allowed), finding), max(0, -gap.value)

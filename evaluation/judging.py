@@ -21,21 +21,25 @@ from leadline.evaluation.verdict import Estimate, as_json, verdict
 
 # A replay in which fewer of the steps than this were known cannot show that a policy is better.
 LEAST_KNOWN = 0.9
-# Members of one form share their errors, which their spread cannot show. These may take away this share of a gain.
+# Members of one form share their errors, which their spread cannot show. They may be this share of a gain or a loss.
 SHARED_ERROR = 0.5
 
 
-def with_shared_error(interval: Interval, logs: Interval, doubt: str | None = None) -> Estimate:
+def with_shared_error(interval: Interval, logs: Interval, doubt: str | None = None, shortfall: float = 0) -> Estimate:
+    """`shortfall` is by how much the judge underrated a copy of the logging policy. It may do so again."""
     gap = difference(interval, logs)
-    lost = SHARED_ERROR * max(gap.value, 0)
-    return Estimate(interval._replace(low=interval.low - lost), no_vote=doubt, gap=gap._replace(low=gap.low - lost))
+    lost, spared = SHARED_ERROR * max(gap.value, 0), SHARED_ERROR * max(-gap.value, 0) + shortfall
+    interval, gap = (Interval(each.value, each.low - lost, each.high + spared) for each in (interval, gap))
+    return Estimate(interval, no_vote=doubt, gap=gap, spared=spared)
 
 
-def _from_model(found: Played, logs: Interval, paired: bool, doubt: str | None) -> dict[str, Estimate]:
+def _from_model(
+    found: Played, logs: Interval, paired: bool, doubt: str | None, shortfall: float
+) -> dict[str, Estimate]:
     """The first is the default."""
     if not paired:
         return {
-            "pessimistic rollouts": with_shared_error(found.pessimistic, logs, doubt),
+            "pessimistic rollouts": with_shared_error(found.pessimistic, logs, doubt, shortfall),
             "rollouts": Estimate(found.returns.own, no_vote="it has no doubts"),
         }
     if found.known < LEAST_KNOWN and found.returns.gap.value > 0:
@@ -51,7 +55,8 @@ class Judging:
         self.episodes, self.judge, self.seed = episodes, judge, seed
         self.plain = replace(episodes, discount=1.0)
         self.from_logs = FromLogs(self.plain, weighs_blurred=not judge.replays)
-        self.checks = [*judge.checks, reproduces_logs(judge, self.from_logs, self.plain, seed)]
+        reproduced, self.shortfall = reproduces_logs(judge, self.from_logs, self.plain, seed)
+        self.checks = [*judge.checks, reproduced]
         failed = [check.name for check in self.checks if not check.passed]
         self.doubt = f"the judge failed its check that {failed[0]}" if failed else None
         self.seconds = time.monotonic() - began
@@ -60,11 +65,12 @@ class Judging:
         self, targets: Sequence[TargetPolicy], from_logs: FromLogs, episodes: Episodes
     ) -> list[tuple[Played, dict[str, Estimate]]]:
         paired, results = self.judge.replays, []
+        shortfall = self.shortfall if episodes.discount == 1 else 0  # It was measured with no discount.
         played = (replay if paired else imagine)(targets, episodes, self.judge, seed=self.seed)
         for target, found in zip(targets, played, strict=True):
             found = found.unbounded() if self.doubt else found
             others = {} if target.remembers else from_logs(target, self.seed)
-            results.append((found, _from_model(found, episodes.logged, paired, self.doubt) | others))
+            results.append((found, _from_model(found, episodes.logged, paired, self.doubt, shortfall) | others))
         return results
 
     def verdicts(self, targets: Sequence[TargetPolicy]) -> dict[str, Any]:

@@ -21,6 +21,8 @@ class Estimate:
     """If not, its interval leaves out a bias, so it can only speak against what others find."""
     gap: Interval | None = None
     """From the logs' return to the policy's, if they were compared in pairs."""
+    spared: float = 0.0
+    """The top of its interval is raised by this, against a wrong `worse`. That must not open the way to a `better`."""
 
     def gap_to(self, logs: Interval) -> Interval:
         return self.gap or difference(self.interval, logs)
@@ -58,7 +60,7 @@ def verdict(
     against = [
         name
         for name, each in voters.items()
-        if (each.interval.high < logs.value or name in below if above else each.interval.low > logs.value)
+        if (each.interval.high - each.spared < logs.value or name in below if above else each.interval.low > logs.value)
     ]
     if against:
         return "cannot tell", f"Its return is {side} the logs' by {clear[0]}, but not by {against[0]}."

@@ -3,11 +3,12 @@
 import math
 
 import numpy as np
+import pytest
 
 import leadline
 from leadline.evaluation.judging import with_shared_error
 from leadline.evaluation.statistics import Interval
-from leadline.evaluation.verdict import verdict
+from leadline.evaluation.verdict import Estimate, verdict
 from tests.helpers import ORACLE, TINY_ENSEMBLE
 
 
@@ -53,13 +54,21 @@ def test_a_step_that_pays_more_than_any_logged_one_is_unknown(tmp_path, monkeypa
 
 def test_a_gain_in_rollouts_must_survive_losing_half_of_itself():
     logs = Interval(100, 97, 103)
-    small, large, loss = (with_shared_error(Interval(value, value - 4, value + 4), logs) for value in (108, 112, 92))
-    assert (small.interval, small.gap) == ((108, 100, 112), (8, -1, 13)) and loss.interval == (92, 88, 96)
-    assert [verdict({"rollouts": each}, logs, 20)[0] for each in (small, large, loss)] == [
-        "cannot tell",
-        "better",
-        "worse",
-    ]
+    small, large = (with_shared_error(Interval(value, value - 4, value + 4), logs) for value in (108, 112))
+    assert (small.interval, small.gap) == ((108, 100, 112), (8, -1, 13))
+    assert [verdict({"rollouts": each}, logs, 20)[0] for each in (small, large)] == ["cannot tell", "better"]
+
+
+@pytest.mark.parametrize(
+    ("value", "shortfall", "top", "said"),
+    [(92, 0, 100, "cannot tell"), (88, 0, 98, "worse"), (88, 5, 103, "cannot tell")],
+)
+def test_so_must_a_loss_and_the_judges_shortfall_on_the_logs_too(value, shortfall, top, said):
+    logs = Interval(100, 97, 103)
+    found = with_shared_error(Interval(value, value - 4, value + 4), logs, shortfall=shortfall)
+    assert found.interval == (value, value - 4, top) and verdict({"rollouts": found}, logs, 20)[0] == said
+    hopeful = {"rollouts": found, "importance": Estimate(Interval(120, 115, 125))}
+    assert verdict(hopeful, logs, 20)[0] == "cannot tell"
 
 
 def test_where_a_plants_episodes_can_end_a_few_unknown_steps_forbid_a_better():
