@@ -52,12 +52,17 @@ def trace(
 
 
 def compile_graph(graph: fx.GraphModule, runtime: Runtime, threads: int) -> Function:
-    """Inductor keeps the result on disk, keyed by the graph and its shapes, so that a second start is quick."""
+    """Inductor keeps the result on disk, keyed by the graph and its shapes, so that a second start is quick.
+
+    Its key leaves out the CPU's vector width, and code that was written for another width overruns its tensors.
+    """
     import torch._inductor
+    import torch.compiler.config
 
     options = _on_gpu(runtime) if runtime.cuda else _on_cpu(threads)
     examples = [node.meta["val"] for node in graph.graph.find_nodes(op="placeholder")]
-    with torch.no_grad():
+    config: Any = torch.compiler.config
+    with torch.no_grad(), config.patch(cache_key_tag=config.cache_key_tag + torch.backends.cpu.get_cpu_capability()):
         compiled: Function = torch._inductor.compile(graph, examples, options)
     return compiled
 

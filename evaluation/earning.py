@@ -50,7 +50,7 @@ class NoisyClone:
 
 
 def reproduces_logs(judge: Dynamics, from_logs: FromLogs, episodes: Episodes, seed: int) -> tuple[Check, float]:
-    """Also gives how far it fell short. With its own residuals replayed any model would pass, so it has none."""
+    """Also says how far the judge fell short. It may not replay its own residuals, or any model would pass."""
     data = episodes.data
     if judge.replays and not data.schema.discrete:
         copy = TargetPolicy(NoisyClone(data, seed), data.schema)

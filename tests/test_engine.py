@@ -15,6 +15,7 @@ from leadline.engine.noise import Noise
 from leadline.engine.population import plan
 from leadline.engine.runtime import Runtime, choose_runtime
 from leadline.engine.spaces import Space
+from leadline.engine.tracing import compile_graph
 from leadline.engine.trainer import Status
 from leadline.engine.transitions import Transitions
 from leadline.planners.mopo import mopo
@@ -114,6 +115,19 @@ def test_compiled_branches_agree_with_eager():
     import torch._inductor
 
     check_traced_step(small_trainer("sac"), small_trainer("sac"), compile)
+
+
+def test_code_for_one_vector_width_is_never_reused_for_another(monkeypatch):
+    from torch._inductor.codecache import compiled_fx_graph_hash
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def key(capability):
+        monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
+        return compile_graph(graph, Runtime(), 1)
+
+    graph = make_fx(lambda x: (2 * x,), tracing_mode="fake")(torch.ones(3))
+    monkeypatch.setattr("torch._inductor.compile", lambda graph, *_: compiled_fx_graph_hash(graph, [], {}, [])[0])
+    assert key("AVX2") == key("AVX2") != key("AVX512")
 
 
 def test_members_on_separate_threads_get_the_same_bits_as_alone():
