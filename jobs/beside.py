@@ -23,7 +23,7 @@ def beside(job: Callable[[], object]) -> Iterator[None]:
 
     An error in the block stops the job. One in the job is not raised, so look at what the job has done.
     """
-    import torch
+    import torch  # Not at the top, so that the second process reads its job before any slow import.
 
     threads = torch.get_num_threads()
     settings = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads // 2))
